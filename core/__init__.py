@@ -1,0 +1,1 @@
+"""Interfaces, registries, the predictor and the audit. Knows no plugin."""

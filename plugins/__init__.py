@@ -1,0 +1,1 @@
+"""The built-in scores, strategies, backends and data sets."""
