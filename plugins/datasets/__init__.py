@@ -3,6 +3,8 @@
 from faircover.core.hooks import Plugin, hookimpl
 
 _SENSITIVE = "sensitive keep_sensitive"
+_POKEC = f"{_SENSITIVE} binary"
+_ACS = f"{_SENSITIVE} excerpt coarse_race states"
 
 
 def _plugin(name: str, target: str, summary: str, options: str = _SENSITIVE) -> Plugin:
@@ -24,4 +26,18 @@ def faircover_datasets() -> list[Plugin]:
         _plugin("cs", "word_graphs:CS", "Coauthors in computer science: 18,333 people, 15 fields"),
         _plugin("physics", "word_graphs:Physics", "Coauthors in physics: 34,493 people, 5 fields"),
         _plugin("dblp", "word_graphs:DBLP", "Citations: 17,716 papers, 4 areas"),
+        _plugin("german", "similarity_graphs:German", "Credit risk of 1,000 people, by sex"),
+        _plugin("bail", "similarity_graphs:Bail", "Recidivism of 18,876 people, by race"),
+        _plugin(
+            "credit",
+            "similarity_graphs:Credit",
+            "Default or education of 30,000 card holders, by age",
+            f"{_SENSITIVE} label",
+        ),
+        _plugin("nba", "social_graphs:NBA", "Salaries of 403 basketball players, by country"),
+        _plugin("pokec_n", "social_graphs:PokecN", "Field of work in Pokec-n, by region", _POKEC),
+        _plugin("pokec_z", "social_graphs:PokecZ", "Field of work in Pokec-z, by region", _POKEC),
+        _plugin("adult", "adult:Adult", "Table: income of 48,842 people, by sex"),
+        _plugin("acs_income", "acs:ACSIncome", "Table: US income quartile, by race", _ACS),
+        _plugin("acs_education", "acs:ACSEducation", "Table: US education level, by race", _ACS),
     ]

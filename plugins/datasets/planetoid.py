@@ -50,7 +50,7 @@ def _source(folder: str) -> Source:
 
 
 class Planetoid(WordGraph):
-    """The files hold the first nodes in order, and then nodes whose numbers ``test.index`` lists."""
+    """The files hold the first nodes in order, and then those that ``test.index`` lists."""
 
     def read(self) -> tuple[csr_array, Tensor, NDArray[np.int64]]:
         with self.source.paths() as paths:

@@ -16,6 +16,12 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("faircover")
 
 
+def raw_folders(folder: str) -> list[Path]:
+    """The places where a data set's files may be, in order of preference."""
+    roots = (os.environ.get("FAIRCOVER_DATA"), cache_folder())
+    return [Path(root, folder, "raw").expanduser() for root in roots if root]
+
+
 @dataclass(frozen=True)
 class Source:
     """Files that are published at ``address/<file>`` and kept in ``<folder>/raw/``.
@@ -30,8 +36,7 @@ class Source:
 
     def find(self, name: str) -> Path | None:
         """The local copy of one file, if there is one."""
-        roots = (os.environ.get("FAIRCOVER_DATA"), cache_folder())
-        paths = (Path(root, self.folder, "raw", name).expanduser() for root in roots if root)
+        paths = (folder / name for folder in raw_folders(self.folder))
         return next((path for path in paths if path.is_file()), None)
 
     @contextmanager
