@@ -1,0 +1,111 @@
+"""Gradient-boosted trees for tables. Imports neither Lightning nor PyG."""
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import log_loss
+from torch import Tensor
+
+from faircover.core.backend import Backend, TrainingData, TrainingSettings
+from faircover.core.errors import require
+from faircover.plugins.backends.checks import require_at_least, require_positive
+
+_TASK = "Training boosted trees"
+_ROUNDS_A_CHECK = 20
+_CELLS_A_CHUNK = 2**23
+
+
+class BoostedTrees(Backend):
+    """scikit-learn's histogram boosting, stopped when the validation loss no longer falls.
+
+    The trees need dense columns, so of sparse features they read the ``max_columns`` that most
+    training rows have.
+    """
+
+    def __init__(
+        self,
+        rounds: int = 300,
+        lr: float = 0.1,
+        leaves: int = 31,
+        min_leaf_rows: int = 20,
+        l2: float = 1.0,
+        max_columns: int = 1000,
+    ) -> None:
+        require_at_least(1, rounds=rounds, min_leaf_rows=min_leaf_rows, max_columns=max_columns)
+        require_at_least(2, leaves=leaves)
+        require_positive(lr=lr)
+        require_at_least(0, l2=l2)
+        self.rounds, self.lr, self.leaves = rounds, lr, leaves
+        self.min_leaf_rows, self.l2, self.max_columns = min_leaf_rows, l2, max_columns
+
+    def fit_predict(self, data: TrainingData, settings: TrainingSettings) -> Tensor:
+        require(
+            settings.devices == settings.num_nodes == 1 and settings.accelerator in ("auto", "cpu"),
+            "boosted_trees cannot be sharded and runs on the CPU: leave devices and num_nodes "
+            "at 1 and the accelerator at auto, or use the model mlp",
+        )
+        require(data.x.shape[1], "boosted_trees needs features, and the data has none")
+        labels, train = data.labels.cpu().numpy(), data.train.cpu().numpy()
+        seen = np.unique(labels[train])
+        require(len(seen) >= 2, "boosted_trees needs two classes among the training rows")
+        validation = data.validation.cpu().numpy()
+        validation = validation[np.isin(labels[validation], seen)]
+        x = self._columns(data.x.detach().cpu(), train)
+        trees = self._fit(
+            _dense(x[train]), labels[train], _dense(x[validation]), labels[validation], settings
+        )
+        probabilities = np.zeros((len(labels), data.num_classes))
+        step = max(1, _CELLS_A_CHUNK // x.shape[1])
+        for start in range(0, len(labels), step):
+            rows = slice(start, start + step)
+            probabilities[rows, seen] = trees.predict_proba(_dense(x[rows]))
+        return torch.from_numpy(probabilities)
+
+    def _columns(self, x: Tensor, train: np.ndarray) -> np.ndarray | csr_array:
+        if x.layout == torch.strided:
+            return x.numpy()
+        x = x.to_sparse_csr()
+        parts = x.values().numpy(), x.col_indices().numpy(), x.crow_indices().numpy()
+        matrix = csr_array(parts, shape=(x.shape[0], x.shape[1]))
+        rows_with = np.bincount(matrix[train].indices, minlength=x.shape[1])
+        return matrix[:, np.sort(np.argsort(-rows_with, kind="stable")[: self.max_columns])]
+
+    def _fit(
+        self,
+        x: np.ndarray,
+        labels: np.ndarray,
+        validation_x: np.ndarray,
+        validation_labels: np.ndarray,
+        settings: TrainingSettings,
+    ) -> HistGradientBoostingClassifier:
+        trees = HistGradientBoostingClassifier(
+            learning_rate=self.lr,
+            max_leaf_nodes=self.leaves,
+            min_samples_leaf=self.min_leaf_rows,
+            l2_regularization=self.l2,
+            early_stopping=False,
+            warm_start=True,
+            random_state=settings.seed % 2**32,
+        )
+        settings.progress(_TASK, 0, self.rounds)
+        grown = best = 0
+        while grown < self.rounds and grown - best < _ROUNDS_A_CHECK // 2:
+            grown = best = min(grown + _ROUNDS_A_CHECK, self.rounds)
+            trees.set_params(max_iter=grown).fit(x, labels)
+            if len(validation_labels):
+                losses = [
+                    log_loss(validation_labels, probabilities, labels=trees.classes_)
+                    for probabilities in trees.staged_predict_proba(validation_x)
+                ]
+                best = 1 + int(np.argmin(losses))
+            settings.progress(_TASK, grown, self.rounds)
+        if best < grown:  # scikit-learn has no public way to drop the later trees
+            trees.set_params(max_iter=best, warm_start=False).fit(x, labels)
+        if grown < self.rounds:
+            settings.progress(_TASK, self.rounds, self.rounds)
+        return trees
+
+
+def _dense(x: np.ndarray | csr_array) -> np.ndarray:
+    return x if isinstance(x, np.ndarray) else x.toarray()

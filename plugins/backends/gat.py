@@ -1,0 +1,38 @@
+"""The graph attention network of Veličković et al. (2018)."""
+
+from torch import nn
+from torch.nn import functional
+
+from faircover.core.backend import TrainingSettings
+from faircover.core.errors import require
+from faircover.plugins.backends.checks import require_at_least
+from faircover.plugins.backends.graph import Graph
+from faircover.plugins.backends.layers import GATLayer
+from faircover.plugins.backends.plain import PlainNetwork
+
+
+class GAT(PlainNetwork):
+    """Each layer learns how much to weigh each neighbour. ``heads`` share the ``hidden`` width."""
+
+    def __init__(
+        self,
+        hidden: int = 64,
+        layers: int = 2,
+        heads: int = 4,
+        dropout: float = 0.5,
+        epochs: int = 200,
+        lr: float = 0.01,
+        weight_decay: float = 5e-4,
+    ) -> None:
+        super().__init__(hidden, layers, dropout, epochs, lr, weight_decay)
+        require_at_least(1, heads=heads)
+        require(hidden % heads == 0, f"hidden ({hidden}) must be a multiple of heads ({heads})")
+        self.heads = heads
+
+    def layer(self, inputs: int, outputs: int, is_last: bool) -> nn.Module:
+        heads = 1 if is_last else self.heads
+        return GATLayer(inputs, outputs // heads, heads, dropout=self.dropout)
+
+    def build(self, graph: Graph, settings: TrainingSettings) -> None:
+        super().build(graph, settings)
+        self.encoder.activation = functional.elu

@@ -1,0 +1,13 @@
+"""The graph convolutional network of Kipf and Welling (2017)."""
+
+from torch import nn
+
+from faircover.plugins.backends.layers import GCNLayer
+from faircover.plugins.backends.plain import PlainNetwork
+
+
+class GCN(PlainNetwork):
+    """Each layer averages over a node and its neighbours, weighted by their degrees."""
+
+    def layer(self, inputs: int, outputs: int, is_last: bool) -> nn.Module:
+        return GCNLayer(inputs, outputs)

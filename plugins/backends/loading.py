@@ -1,0 +1,40 @@
+"""Data loaders that Lightning can shard."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+Item = TypeVar("Item")
+
+
+class _Nodes(Dataset[Tensor]):
+    def __init__(self, nodes: Tensor) -> None:
+        self.nodes = nodes
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.nodes[index]
+
+    def __getitems__(self, indices: list[int]) -> Tensor:
+        return self.nodes[indices]
+
+
+def unchanged(item: Item) -> Item:
+    return item
+
+
+def node_loader(
+    nodes: Tensor, batch_size: int, build: Callable[[Any], Any], *, shuffle: bool
+) -> DataLoader[Any]:
+    """Yields ``build(some nodes)``. Under DDP each process gets its own share of the nodes."""
+    return DataLoader(_Nodes(nodes), batch_size, shuffle=shuffle, collate_fn=build)
+
+
+def single_loader(item: object) -> DataLoader[Any]:
+    """Yields ``item`` once an epoch."""
+    items: Any = [item]
+    return DataLoader(items, batch_size=None, collate_fn=unchanged)

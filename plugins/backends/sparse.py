@@ -1,0 +1,173 @@
+"""Sparse matrices in plain tensors, with products that are fast in both directions.
+
+torch's own CSR product transposes the matrix again in every backward pass, and its tensors can
+be neither indexed nor copied. Here a ``Pattern`` is transposed once, and shared by all the
+matrices that dropout, edge masks and attention derive from it.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_CHUNK = 8192  # entries whose gathered rows still fit in the CPU's cache
+
+
+def pointers_of(counts: Tensor) -> Tensor:
+    """Where each row starts, and where the last one ends, for rows of ``counts`` entries."""
+    return functional.pad(counts.cumsum(0), (1, 0))
+
+
+def ranks_within(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """For rows of ``counts`` entries: each entry's row, and its place in that row."""
+    rows = torch.repeat_interleave(counts)
+    return rows, torch.arange(len(rows), device=counts.device) - pointers_of(counts)[rows]
+
+
+class Pattern:
+    """Where the entries are: row ``r`` has the ``columns[pointers[r]:pointers[r + 1]]``."""
+
+    def __init__(self, pointers: Tensor, columns: Tensor, width: int) -> None:
+        self.pointers, self.columns, self.width = pointers, columns, width
+        self.height = len(pointers) - 1
+        self._tops: dict[tuple[int, int], Pattern] = {}
+
+    @classmethod
+    def of_edges(cls, edge_index: Tensor, nodes: int) -> Self:
+        """The adjacency of ``edge_index``, with a row for each node of ``edge_index[0]``."""
+        rows, columns = edge_index
+        if not (rows[1:] >= rows[:-1]).all():
+            columns = columns[rows.argsort(stable=True)]
+        return cls(pointers_of(rows.bincount(minlength=nodes)), columns, nodes)
+
+    @cached_property
+    def counts(self) -> Tensor:
+        return self.pointers.diff()
+
+    @cached_property
+    def rows(self) -> Tensor:
+        return torch.repeat_interleave(self.counts)
+
+    @cached_property
+    def transposed(self) -> tuple["Pattern", Tensor]:
+        """The transposed pattern, and the order in which it holds this one's entries."""
+        order = self.columns.argsort(stable=True)
+        pointers = pointers_of(self.columns.bincount(minlength=self.width))
+        return Pattern(pointers, self.rows[order], self.height), order
+
+    def top(self, height: int, width: int) -> "Pattern":
+        """The first ``height`` rows, all of whose entries lie in the first ``width`` columns."""
+        if (height, width) == (self.height, self.width):
+            return self
+        if (height, width) not in self._tops:
+            pointers = self.pointers[: height + 1]
+            self._tops[height, width] = Pattern(pointers, self.columns[: pointers[-1]], width)
+        return self._tops[height, width]
+
+    def to(self, device: torch.device) -> "Pattern":
+        return Pattern(self.pointers.to(device), self.columns.to(device), self.width)
+
+    def inner_products(self, left: Tensor, right: Tensor) -> Tensor:
+        """``left[r] · right[c]`` for each entry ``(r, c)``."""
+        products: Tensor = _InnerProducts.apply(self, left, right.to(left.dtype))
+        return products
+
+
+@dataclass(frozen=True)
+class SparseMatrix:
+    """A pattern and its values. Products are differentiable in the values too."""
+
+    pattern: Pattern
+    values: Tensor
+
+    @classmethod
+    def of_csr(cls, matrix: Tensor) -> Self:
+        pointers, columns = matrix.crow_indices().long(), matrix.col_indices().long()
+        return cls(Pattern(pointers, columns, matrix.shape[1]), matrix.values())
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.pattern.height, self.pattern.width
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        product: Tensor = _Product.apply(self.pattern, self.values.to(dense.dtype), dense)
+        return product
+
+    def top(self, height: int, width: int) -> "SparseMatrix":
+        """The first ``height`` rows, all of whose entries lie in the first ``width`` columns."""
+        pattern = self.pattern.top(height, width)
+        return SparseMatrix(pattern, self.values[: len(pattern.columns)])
+
+    def take(self, rows: Tensor) -> "SparseMatrix":
+        """The given rows, in the given order."""
+        counts = self.pattern.counts[rows]
+        owners, ranks = ranks_within(counts)
+        entries = self.pattern.pointers[rows][owners] + ranks
+        pattern = Pattern(pointers_of(counts), self.pattern.columns[entries], self.pattern.width)
+        return SparseMatrix(pattern, self.values[entries])
+
+    def to(self, device: torch.device) -> "SparseMatrix":
+        return SparseMatrix(self.pattern.to(device), self.values.to(device))
+
+
+def _multiply(pattern: Pattern, values: Tensor, dense: Tensor) -> Tensor:
+    # A weighted bag of rows is a sparse product, and torch tunes it for every device and dtype.
+    return functional.embedding_bag(
+        pattern.columns,
+        dense.detach().contiguous(),
+        pattern.pointers,
+        mode="sum",
+        per_sample_weights=values.detach().contiguous(),
+        include_last_offset=True,
+    )
+
+
+def _multiply_transposed(pattern: Pattern, values: Tensor, dense: Tensor) -> Tensor:
+    transposed, order = pattern.transposed
+    return _multiply(transposed, values.index_select(0, order), dense)
+
+
+def _inner_products(pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
+    chunk = _CHUNK if left.is_cpu else 128 * _CHUNK
+    left, right = left.contiguous(), right.contiguous()
+    pairs = zip(pattern.rows.split(chunk), pattern.columns.split(chunk), strict=True)
+    sums = [left.index_select(0, r).mul_(right.index_select(0, c)).sum(1) for r, c in pairs]
+    return torch.cat(sums).to(left.dtype)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, values: Tensor, dense: Tensor) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(values, dense)
+        return _multiply(pattern, values, dense)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        values, dense = ctx.saved_tensors
+        _, needs_values, needs_dense = ctx.needs_input_grad
+        return (
+            None,
+            _inner_products(ctx.pattern, gradient, dense) if needs_values else None,
+            _multiply_transposed(ctx.pattern, values, gradient) if needs_dense else None,
+        )
+
+
+class _InnerProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(left, right)
+        return _inner_products(pattern, left, right)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        left, right = ctx.saved_tensors
+        return (
+            None,
+            _multiply(ctx.pattern, gradient, right),
+            _multiply_transposed(ctx.pattern, gradient, left),
+        )

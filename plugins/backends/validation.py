@@ -1,0 +1,68 @@
+"""Judging an epoch on the validation nodes, from sums that add up across batches and ranks."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+from torch.nn import functional
+
+SELECTION = "val_selection"
+
+
+def demographic_parity(mean_probabilities: Tensor) -> Tensor:
+    """The largest total-variation distance between two rows of ``(groups, classes)`` means."""
+    return torch.cdist(mean_probabilities, mean_probabilities, p=1).max() / 2
+
+
+def tally(loss: Tensor, logits: Tensor, labels: Tensor, groups: Tensor, num_groups: int) -> Tensor:
+    """For each group: rows, summed loss, correct rows, then summed probabilities.
+
+    A last row takes the nodes whose group is unknown.
+    """
+    correct = (logits.argmax(dim=1) == labels).float()
+    counted = torch.stack([torch.ones_like(correct), loss.float().expand_as(correct), correct], 1)
+    rows = torch.cat([counted, functional.softmax(logits.float(), dim=1)], dim=1)
+    sums = rows.new_zeros(num_groups + 1, rows.shape[1])
+    return sums.index_add_(0, groups.remainder(num_groups + 1), rows)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """An epoch's result. ``group_means`` holds the mean probabilities of the groups present."""
+
+    loss: Tensor
+    accuracy: Tensor
+    group_means: Tensor
+
+    @classmethod
+    def of(cls, sums: Tensor) -> Self:
+        rows, loss, correct = sums[:, :3].sum(dim=0)
+        present = sums[:-1][sums[:-1, 0] > 0]
+        return cls(loss / rows, correct / rows, present[:, 3:] / present[:, :1])
+
+    @property
+    def parity_less_accuracy(self) -> Tensor:
+        parity = demographic_parity(self.group_means) if len(self.group_means) else 0
+        return parity - self.accuracy
+
+
+class StopWhenStale(Callback):
+    """Ends sampled training once both 3 epochs and 100 batches have gained less than 0.001.
+
+    An epoch of a large graph has hundreds of steps, so it needs far fewer than ``epochs``.
+    """
+
+    EPOCHS, BATCHES, GAIN = 3, 100, 1e-3
+
+    def __init__(self) -> None:
+        self.best, self.stale_epochs = float("inf"), 0
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        value = float(trainer.callback_metrics[SELECTION])
+        self.stale_epochs += 1
+        if value < self.best - self.GAIN:
+            self.best, self.stale_epochs = value, 0
+        if self.stale_epochs >= max(self.EPOCHS, self.BATCHES / trainer.num_training_batches):
+            trainer.should_stop = True
