@@ -49,7 +49,9 @@ class Grouping:
 
     def encode(self, groups: Any) -> "Groups":
         """Code new rows with these groups. A value that is not among them is an error."""
-        table = _columns(groups)
+        if isinstance(groups, Groups) and groups.grouping == self:
+            return groups
+        table = group_columns(groups)
         if all(name in table for name in self.columns):
             table = {name: table[name] for name in self.columns}
         require(
@@ -88,11 +90,11 @@ class Groups:
         """
         if isinstance(groups, Groups):
             return groups
-        table = _columns(groups)
+        table = group_columns(groups)
         coded = [_code_column(name, column) for name, column in table.items()]
         memberships = np.stack([codes for codes, _ in coded], axis=1)
         if len(coded) == 1:
-            combinations = [(code,) for code in range(len(coded[0][1]))]
+            combinations: list[tuple[int, ...]] = [(code,) for code in range(len(coded[0][1]))]
         else:
             combinations = _combinations(memberships)[1]
         grouping = Grouping(tuple(table), tuple(v for _, v in coded), tuple(combinations))
@@ -147,7 +149,8 @@ class Groups:
         return len(self.memberships)
 
 
-def _columns(groups: Any) -> dict[str, NDArray[Any]]:
+def group_columns(groups: Any) -> dict[str, NDArray[Any]]:
+    """The sensitive columns by name, their values untouched."""
     if isinstance(groups, Groups):
         return groups.to_columns()
     if isinstance(groups, Mapping) or hasattr(groups, "columns"):

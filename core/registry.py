@@ -58,7 +58,9 @@ class Registry:
         matches = [o for o in offers if normalize(o.plugin.name) == normalize(name)]
         if len(matches) > 1:
             providers = " and ".join(offer.package for offer in matches)
-            raise PluginError(f"the {kind} {name!r} is offered by {providers}; remove or rename one")
+            raise PluginError(
+                f"the {kind} {name!r} is offered by {providers}; remove or rename one"
+            )
         if not matches:
             choices = ", ".join(sorted({offer.plugin.name for offer in offers}))
             broken = "".join(

@@ -1,1 +1,34 @@
-"""Built-in plugins."""
+"""The built-in fairness metrics. Their torchmetrics form is in ``faircover.lightning``."""
+
+from faircover.core.hooks import Plugin, hookimpl
+
+_METRICS = [
+    ("demographic_parity", "parity:DemographicParity", "Groups get each label equally often"),
+    (
+        "equal_opportunity",
+        "parity:EqualOpportunity",
+        "Groups get each label equally often when it is true",
+    ),
+    (
+        "predictive_equality",
+        "parity:PredictiveEquality",
+        "Groups get each label equally often when it is false",
+    ),
+    ("equalized_odds", "parity:EqualizedOdds", "Equal opportunity and predictive equality at once"),
+    ("equalized_coverage", "parity:EqualizedCoverage", "Groups are covered equally often"),
+    (
+        "disparate_impact",
+        "disparate_impact:DisparateImpact",
+        "Demographic parity as a ratio; closeness 0.2 is the four-fifths rule",
+    ),
+    (
+        "predictive_parity",
+        "predictive_parity:PredictiveParity",
+        "A label in the set raises its chance of being true equally in all groups",
+    ),
+]
+
+
+@hookimpl
+def faircover_metrics() -> list[Plugin]:
+    return [Plugin(name, f"{__name__}.{target}", text, "") for name, target, text in _METRICS]

@@ -1,1 +1,45 @@
-"""Built-in plugins."""
+"""The built-in scores."""
+
+from faircover.core.hooks import Plugin, hookimpl
+
+
+@hookimpl
+def faircover_scores() -> list[Plugin]:
+    return [
+        Plugin(
+            "aps",
+            f"{__name__}.aps:APS",
+            "Probability ranked above the label; adapts to hard rows",
+            "nonempty randomized",
+        ),
+        Plugin(
+            "lac",
+            f"{__name__}.lac:LAC",
+            "One minus the label's probability; the smallest sets on average",
+            "nonempty",
+        ),
+        Plugin(
+            "raps",
+            f"{__name__}.raps:RAPS",
+            "APS with a penalty on low ranks",
+            "nonempty randomized penalty k_reg",
+        ),
+        Plugin(
+            "saps",
+            f"{__name__}.saps:SAPS",
+            "The top probability, then ranks alone",
+            "nonempty randomized weight",
+        ),
+        Plugin(
+            "daps",
+            f"{__name__}.daps:DAPS",
+            "APS mixed with the neighbours' APS; needs a graph",
+            "nonempty randomized weight",
+        ),
+        Plugin(
+            "cfgnn",
+            f"{__name__}.cfgnn:CFGNN",
+            "APS on probabilities that a second GNN corrects; needs a graph",
+            "nonempty randomized share hidden epochs warmup size_weight temperature target_size",
+        ),
+    ]

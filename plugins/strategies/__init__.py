@@ -1,1 +1,16 @@
-"""Built-in plugins."""
+"""The built-in strategies."""
+
+from faircover.core.hooks import Plugin, hookimpl
+
+_STRATEGIES = [
+    ("marginal", "marginal:Marginal", "One threshold: coverage over all rows", ""),
+    ("per_group", "per_group:PerGroup", "A threshold for each group: coverage in each", ""),
+    ("per_class", "per_class:PerClass", "A threshold for each class: coverage in each", ""),
+    ("fair", "fair:Fair", "The smallest threshold that is fair on the calibration rows", ""),
+    ("fair_classwise", "fair:FairClasswise", "As fair, with a threshold for each label", ""),
+]
+
+
+@hookimpl
+def faircover_strategies() -> list[Plugin]:
+    return [Plugin(name, f"{__name__}.{target}", *rest) for name, target, *rest in _STRATEGIES]

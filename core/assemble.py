@@ -1,0 +1,97 @@
+"""Puts the arguments of ``calibrate`` and ``predict`` together as ``Rows``."""
+
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from faircover.core.columns import as_column
+from faircover.core.errors import InputError, require
+from faircover.core.groups import Grouping, Groups, group_columns
+from faircover.core.inputs import as_features, as_id_keys, as_node_numbers
+from faircover.core.labels import label_positions
+from faircover.core.rows import Graph, Rows
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The inputs of a calibration, which new rows must match.
+
+    ``id_column`` is None when calibration had no ids.
+    """
+
+    classes: tuple[str, ...]
+    grouping: Grouping | None = None
+    id_column: str | None = None
+    feature_columns: tuple[str, ...] = ()
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> "Schema":
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(cls).validate_python(content)
+
+
+class RowPicker:
+    """Lines arguments up with the rows. With ``nodes``, each may instead cover every node."""
+
+    def __init__(self, probabilities: Tensor, nodes: Any) -> None:
+        self.every = probabilities
+        self.nodes = None
+        if nodes is not None:
+            self.nodes = as_node_numbers(nodes, "nodes", len(probabilities))
+            require(self.nodes.dim() == 1, "nodes must be a list of node numbers, or a mask")
+        self.count = len(probabilities if self.nodes is None else self.nodes)
+
+    def pick(self, column: Any, argument: str) -> Any:
+        length = len(column) if isinstance(column, Sized) else 1
+        if length == self.count:
+            return column
+        if self.nodes is None or length != len(self.every):
+            source = "probabilities" if self.nodes is None else "nodes"
+            raise InputError(f"{argument} has {length} rows, but {source} has {self.count}")
+        return column[self.nodes.numpy()]
+
+    def labels(self, labels: Any, classes: tuple[str, ...]) -> Tensor:
+        picked = self.pick(as_column(labels, "labels"), "labels")
+        return label_positions(picked, classes).to(self.every.device)
+
+    def groups(self, groups: Any, known: Grouping | None = None) -> Groups:
+        if not (isinstance(groups, Groups) and len(groups) == self.count):
+            groups = {name: self.pick(c, "groups") for name, c in group_columns(groups).items()}
+        coded = Groups.from_values(groups) if known is None else known.encode(groups)
+        return coded.to(self.every.device)
+
+    def ids(self, ids: Any) -> tuple[str, Tensor]:
+        name, keys = as_id_keys(ids)
+        return name, self.pick(keys, "ids").to(self.every.device)
+
+    def features(self, features: Any, known: tuple[str, ...] = ()) -> Mapping[str, Any]:
+        columns = as_features(features)
+        if known and not (isinstance(features, Mapping) or hasattr(features, "columns")):
+            require(
+                len(columns) == len(known),
+                f"features has {len(columns)} columns, but calibration had {len(known)}",
+            )
+            columns = dict(zip(known, columns.values(), strict=True))
+        missing = [name for name in known if name not in columns]
+        require(not missing, f"features lacks {', '.join(missing)}, which calibration used")
+        return {name: self.pick(columns[name], "features") for name in known or columns}
+
+    def rows(self, classes: tuple[str, ...], seed: int, edge_index: Any, **parts: Any) -> Rows:
+        device = self.every.device
+        nodes = None if self.nodes is None else self.nodes.to(device)
+        probabilities = self.every if nodes is None else self.every[nodes]
+        if edge_index is None:
+            return Rows(probabilities, classes, seed, **parts)
+        edges = as_node_numbers(edge_index, "edge_index", len(self.every))
+        require(
+            edges.dim() == 2 and len(edges) == 2,
+            f"edge_index must have shape (2, edges), not {tuple(edges.shape)}",
+        )
+        if nodes is None:
+            nodes = torch.arange(self.count, device=device)
+        graph = Graph(self.every, edges.to(device))
+        return Rows(probabilities, classes, seed, graph=graph, nodes=nodes, **parts)

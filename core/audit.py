@@ -1,0 +1,208 @@
+"""Audits prediction sets from any source, in one call or batch by batch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from faircover.core.audit_report import AuditReport
+from faircover.core.bounds import clopper_pearson
+from faircover.core.columns import fold, natural_order
+from faircover.core.contrast import Difference
+from faircover.core.display import number
+from faircover.core.errors import require, warn
+from faircover.core.groups import MAX_GROUPS, Groups
+from faircover.core.inputs import as_matrix, as_sets
+from faircover.core.labels import (
+    class_names,
+    column_classes,
+    label_positions,
+    numbered_classes,
+    order_columns,
+)
+from faircover.core.metric import (
+    check_closeness,
+    list_comparisons,
+    positive_positions,
+    resolve_metrics,
+)
+from faircover.core.tally import Tally
+from faircover.core.verdict import Judge, overall_verdict
+
+
+class Auditor:
+    """An audit that takes its rows in batches, in memory that does not grow with them.
+
+    The arguments are those of ``audit``. ``expected_groups`` names groups that ought to appear:
+    if the rows hold some of them and lack others, no metric can pass.
+    """
+
+    def __init__(
+        self,
+        classes: Any,
+        *,
+        metrics: Any = None,
+        closeness: float | None = None,
+        positive_labels: Any = None,
+        confidence: float = 0.95,
+        expected_groups: Sequence[str] = (),
+    ) -> None:
+        self.classes = class_names(classes)
+        self.metrics = resolve_metrics(metrics)
+        require(
+            closeness is None or self.metrics,
+            "a closeness needs a metric to apply to: name one with metrics= (--metric)",
+        )
+        require(
+            0.5 <= confidence < 1, f"confidence must be at least 0.5 and below 1, got {confidence}"
+        )
+        self.closeness = None if closeness is None else check_closeness(closeness)
+        self.confidence = float(confidence)
+        self.positive_labels = positive_positions(positive_labels, self.classes)
+        self.comparisons = list_comparisons(self.metrics, self.classes, self.positive_labels)
+        self._expected = tuple(expected_groups)
+        self._totals: dict[str, list[torch.Tensor]] = {}
+        self._spellings: dict[str, str] = {}
+
+    def update(self, sets: Any, labels: Any, groups: Any) -> None:
+        """Count one batch."""
+        matrix = order_columns(as_sets(sets), sets, self.classes, "sets")
+        positions = label_positions(labels, self.classes).to(matrix.device)
+        require(groups is not None, "an audit needs each row's group: pass groups")
+        coded = Groups.from_values(groups).to(matrix.device)
+        for name, column in (("labels", positions), ("groups", coded)):
+            require(
+                len(column) == len(matrix),
+                f"{name} has {len(column)} rows, but sets has {len(matrix)}",
+            )
+        count = len(coded.names)
+        self.add(Tally.count(matrix, positions, coded.codes, count, self.comparisons), coded.names)
+
+    def add(self, tally: Tally, groups: Sequence[str]) -> None:
+        """Add counts that were made for ``self.comparisons``, with the names of their groups."""
+        parts = [part.cpu() for part in tally.parts]
+        for code, name in enumerate(groups):
+            first = self._spellings.setdefault(fold(name), name)
+            if first != name:
+                warn(
+                    f"{name!r} and {first!r} differ only by case or spaces, and count as one group"
+                )
+            before = self._totals.get(first, [torch.tensor(0)] * len(parts))
+            self._totals[first] = [
+                old + part[code] for old, part in zip(before, parts, strict=True)
+            ]
+        require(
+            len(self._totals) <= MAX_GROUPS,
+            f"there are more than {MAX_GROUPS:,} groups, which is the limit. A continuous column "
+            "is the usual cause: cut it into a few bands first",
+        )
+
+    def report(self) -> AuditReport:
+        """The report on all rows so far."""
+        require(
+            any(parts[0].any() for parts in self._totals.values()), "there are no rows to audit"
+        )
+        totals, notes = self._with_expected_groups()
+        names = natural_order(totals)
+        tally = Tally(*(torch.stack([totals[name][part] for name in names]) for part in range(4)))
+        judge = Judge(names, len(self.comparisons), self.closeness, self.confidence)
+        counted = list(zip(self.comparisons, tally.counts(self.comparisons), strict=True))
+        metrics = {
+            name: judge.judge([pair for pair in counted if pair[0].metric == name])
+            for name in self.metrics
+        }
+        if len(names) == 1:
+            notes.append(f"every row is in the group {names[0]!r}, so no gap can be measured")
+        for entry in metrics.values():
+            if cells := entry["empty_cells"]:
+                more = f" and {len(cells) - 3} more" if len(cells) > 3 else ""
+                notes.append(f"no rows to count, so no gap, for {'; '.join(cells[:3])}{more}")
+        return AuditReport(
+            {
+                **_coverage_and_size(tally, names, judge.level),
+                "metrics": metrics,
+                "verdict": overall_verdict(entry["verdict"] for entry in metrics.values()),
+                "closeness": self.closeness,
+                "confidence": self.confidence,
+                "classes": list(self.classes),
+                "positive_labels": [self.classes[label] for label in self.positive_labels],
+                "warnings": notes,
+            }
+        )
+
+    def _with_expected_groups(self) -> tuple[dict[str, list[torch.Tensor]], list[str]]:
+        totals = dict(self._totals)
+        expected = {fold(name): name for name in self._expected}
+        if expected.keys().isdisjoint(self._spellings):  # an audit by some other column
+            return totals, []
+        nothing = [torch.zeros_like(part) for part in next(iter(totals.values()))]
+        totals |= {name: nothing for key, name in expected.items() if key not in self._spellings}
+        return totals, [
+            f"the group {name!r} was not seen at calibration, so no promise covers it"
+            for key, name in self._spellings.items()
+            if key not in expected
+        ]
+
+
+def _coverage_and_size(tally: Tally, names: Sequence[str], level: float) -> dict[str, Any]:
+    counts, difference = tally.coverage(), Difference()
+    coverage = difference.rates(counts)
+    low, high = clopper_pearson(counts.hits, counts.rows, level)
+    labels_in_sets = tally.included.sum(dim=1).numpy()
+    sizes = labels_in_sets / np.where(counts.rows > 0, counts.rows, np.nan)
+    rows, covered = counts.rows.sum(), counts.hits.sum()
+    several = len(names) > 1
+    return {
+        "rows": int(rows),
+        "coverage": float(covered / rows),
+        "coverage_interval": [float(end) for end in clopper_pearson(covered, rows, level)],
+        "mean_size": float(labels_in_sets.sum() / rows),
+        "coverage_gap": number(np.ptp(coverage)) if several else None,
+        "size_gap": number(np.ptp(sizes)) if several else None,
+        "groups": {
+            name: {
+                "rows": int(counts.rows[g]),
+                "coverage": number(coverage[g]),
+                "coverage_interval": [float(low[g]), float(high[g])],
+                "mean_size": number(sizes[g]),
+            }
+            for g, name in enumerate(names)
+        },
+    }
+
+
+def audit(
+    sets: Any,
+    labels: Any,
+    groups: Any,
+    metrics: Any = None,
+    closeness: float | None = None,
+    *,
+    classes: Any = None,
+    positive_labels: Any = None,
+    confidence: float = 0.95,
+) -> AuditReport:
+    """Measure the coverage, size and fairness of prediction sets.
+
+    ``sets`` is boolean ``(rows, classes)``; the rows must not have served to train or calibrate.
+    ``groups`` is one column or several. ``metrics`` is one metric or a list. With a ``closeness``
+    each gets the verdict ``"pass"``, ``"fail"`` or ``"inconclusive"``, read from an interval for
+    the true gap at the given ``confidence``.
+
+    >>> sets = [[1, 0, 0], [1, 0, 1], [1, 0, 0], [0, 1, 0]]
+    >>> report = audit(sets, [0, 2, 0, 0], ["a", "a", "b", "b"], "demographic_parity")
+    >>> report.coverage, report.metrics["demographic_parity"]["gap"]
+    (0.75, 0.5)
+    """
+    if classes is None:
+        classes = column_classes(sets) or numbered_classes(as_matrix(sets, "sets").shape[1])
+    auditor = Auditor(
+        classes,
+        metrics=metrics,
+        closeness=closeness,
+        positive_labels=positive_labels,
+        confidence=confidence,
+    )
+    auditor.update(sets, labels, groups)
+    return auditor.report()

@@ -1,0 +1,142 @@
+"""The result of an audit."""
+
+from copy import deepcopy
+from typing import Any
+
+from faircover.core.display import Block, Report, Table, figure, span
+from faircover.core.verdict import FAIL, INCONCLUSIVE, PASS
+
+
+class AuditReport(Report):
+    """Coverage, set sizes and fairness gaps. Each key of ``to_dict()`` is also an attribute."""
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        self._content = content
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("_") or key not in self._content:
+            raise AttributeError(f"{type(self).__name__} has no {key!r}")
+        return self._content[key]
+
+    def to_dict(self) -> dict[str, Any]:
+        return deepcopy(self._content)
+
+    def records(self) -> list[dict[str, Any]]:
+        """One row a group."""
+        return [
+            {
+                "group": name,
+                "rows": group["rows"],
+                "coverage": group["coverage"],
+                "coverage_low": group["coverage_interval"][0],
+                "coverage_high": group["coverage_interval"][1],
+                "mean_size": group["mean_size"],
+            }
+            for name, group in self.groups.items()
+        ]
+
+    def rate_records(self) -> list[dict[str, Any]]:
+        """One row for each metric, label, cell and group."""
+        return [
+            {
+                "metric": metric,
+                "label": comparison["label"],
+                "cell": comparison["cell"],
+                "group": name,
+                "rows": cell["rows"],
+                "rate": cell["rate"],
+                "low": cell["interval"][0],
+                "high": cell["interval"][1],
+            }
+            for metric, entry in self.metrics.items()
+            for comparison in entry["comparisons"]
+            for name, cell in comparison["groups"].items()
+        ]
+
+    def blocks(self) -> list[Block]:
+        gaps = (
+            f"Largest gaps between groups: coverage {figure(self.coverage_gap)}, "
+            f"mean set size {figure(self.size_gap, 2)}."
+        )
+        blocks: list[Block] = [self.group_table(), gaps]
+        if self.metrics:
+            blocks += [self.metric_table(), *self.worst_tables(), self.conclusion()]
+        return blocks + [f"Warning: {text}" for text in self.warnings]
+
+    @property
+    def interval_name(self) -> str:
+        return f"{100 * self.confidence:.10g}% interval"
+
+    def group_table(self) -> Table:
+        """Coverage and set size in each group, and over all rows."""
+        rows = [
+            [
+                name,
+                f"{group['rows']:,}",
+                figure(group["coverage"]),
+                span(group["coverage_interval"]),
+                figure(group["mean_size"], 2),
+            ]
+            for name, group in [*self.groups.items(), ("(all rows)", self._content)]
+        ]
+        header = ["group", "rows", "coverage", self.interval_name, "mean size"]
+        return Table("Coverage and set size", header, rows)
+
+    def metric_table(self) -> Table:
+        """Each metric's gap, with its interval and verdict."""
+        rows = [
+            [name, figure(entry["gap"]), span(entry["interval"]), entry["verdict"] or "-"]
+            for name, entry in self.metrics.items()
+        ]
+        limit = "" if self.closeness is None else f" against a closeness of {self.closeness:g}"
+        header = ["metric", "gap", self.interval_name, "verdict"]
+        return Table(f"Fairness{limit}", header, rows, text_columns=(0, 3))
+
+    def worst_tables(self) -> list[Table]:
+        """For each metric, the groups' rates where its gap is widest."""
+        tables = []
+        for name, entry in self.metrics.items():
+            worst = entry["worst"]
+            for comparison in entry["comparisons"] if worst else []:
+                if (comparison["label"], comparison["cell"]) == (worst["label"], worst["cell"]):
+                    label = "" if worst["label"] is None else f"label {worst['label']}, "
+                    rows = [
+                        [group, f"{cell['rows']:,}", figure(cell["rate"]), span(cell["interval"])]
+                        for group, cell in comparison["groups"].items()
+                    ]
+                    header = ["group", "rows", "rate", self.interval_name]
+                    title = f"Widest {name} gap: {label}{worst['cell']}"
+                    tables.append(Table(title, header, rows))
+        return tables
+
+    def conclusion(self) -> str:
+        """The verdict in plain words."""
+        if self.verdict is None:
+            return "No verdict: give a closeness to get one."
+        sure = f"with {100 * self.confidence:.10g}% confidence"
+        reasons = [
+            _reason(name, entry, self.closeness, sure)
+            for name, entry in self.metrics.items()
+            if entry["verdict"] == self.verdict
+        ]
+        return f"Verdict: {self.verdict}. " + " ".join(reasons)
+
+
+def _reason(metric: str, entry: dict[str, Any], closeness: float, sure: str) -> str:
+    if entry["verdict"] == PASS:
+        return f"The true {metric} gap is at most {closeness:g}, {sure}."
+    if entry["verdict"] == FAIL:
+        text = f"The true {metric} gap exceeds {closeness:g}, {sure}."
+        if worst := entry["worst"]:
+            label = "" if worst["label"] is None else f"for the label {worst['label']}, "
+            text += f" It is widest {label}between {' and '.join(worst['groups'])}."
+        return text
+    assert entry["verdict"] == INCONCLUSIVE
+    if entry["empty_cells"]:
+        return f"There are no rows to count for {entry['empty_cells'][0]}."
+    if entry["gap"] is None:
+        return f"One group alone has no {metric} gap."
+    text = f"These rows cannot tell whether the true {metric} gap is above or below {closeness:g}."
+    if rows := entry["rows_to_decide"]:
+        return f"{text} About {rows:,} rows in all would decide, if the rates stay as they are."
+    return f"{text} The gap is so near the limit that more rows are unlikely to decide."

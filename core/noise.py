@@ -1,0 +1,53 @@
+"""Random numbers that depend on the row alone.
+
+Saved predictors rely on every constant here: changing one changes their sets.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from xxhash import xxh3_64_intdigest
+
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+def text_keys(texts: Iterable[str]) -> Tensor:
+    """A 64-bit key for each id."""
+    keys = np.fromiter(map(xxh3_64_intdigest, map(str.encode, texts)), np.uint64)
+    return torch.from_numpy(keys.view(np.int64))
+
+
+def probability_keys(probabilities: Tensor) -> Tensor:
+    """A 64-bit key for each row, whatever the order of its columns.
+
+    Values count to float32's 24 bits, with float64's range, so that a float32 row keeps its key
+    on a trip through a text file while a saturated softmax still gives distinct keys.
+    """
+    bits = probabilities.to(torch.float64, copy=True).view(torch.int64)
+    bits += 1 << 28
+    bits >>= 29
+    return bits.mul_(bits).sum(dim=1)
+
+
+def uniform(keys: Tensor, seed: int, stream: int = 0) -> Tensor:
+    """One float64 draw from (0, 1) for each key. Streams are independent of each other."""
+    salt = _mix(_mix(np.array([seed % 2**64], np.uint64)) + np.array([stream], np.uint64))
+    bits = _mix(keys.cpu().numpy().view(np.uint64) ^ salt)
+    bits >>= np.uint64(12)
+    draws = bits.view(np.int64).astype(np.float64)
+    draws += 0.5
+    draws *= 2.0**-52
+    return torch.from_numpy(draws).to(keys.device)
+
+
+def _mix(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The output function of SplitMix64 (Steele, Lea and Flood 2014)."""
+    bits = keys + np.uint64(_GOLDEN)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits

@@ -1,0 +1,38 @@
+"""What a calibration promises, in plain words."""
+
+from copy import deepcopy
+from typing import Any
+
+from faircover.core.display import Block, Report, Table
+
+
+class CalibrationSummary(Report):
+    """The promise, the rows behind it, any warnings, and the strategy's own details."""
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        self._content = content
+
+    def to_dict(self) -> dict[str, Any]:
+        return deepcopy(self._content)
+
+    def records(self) -> list[dict[str, Any]]:
+        """The calibration rows in each group."""
+        return [{"group": name, "rows": rows} for name, rows in self._content["groups"].items()]
+
+    def blocks(self) -> list[Block]:
+        content = self._content
+        blocks: list[Block] = [
+            f"Calibrated {content['strategy']} with the score {content['score']} on "
+            f"{content['rows']:,} rows."
+        ]
+        if content["groups"]:
+            rows = [[name, f"{count:,}"] for name, count in content["groups"].items()]
+            blocks.append(Table("Calibration rows", ["group", "rows"], rows))
+        blocks += [f"Warning: {text}" for text in content["warnings"]]
+        need = "is needed" if content["groups_at_prediction"] else "is not needed"
+        return [
+            *blocks,
+            f"Promise: {content['promise']}",
+            "It holds for new rows drawn like the calibration rows, provided that the model was "
+            f"not trained or tuned on either. A row's group {need} at prediction.",
+        ]

@@ -1,0 +1,15 @@
+"""Adaptive prediction sets (Romano, Sesia and Candès 2020)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from faircover.plugins.scores.ranked import Place, RankedScore
+
+
+@dataclass(kw_only=True)
+class APS(RankedScore):
+    """The probability ranked above the label, plus a random share of the label's own."""
+
+    def at(self, place: Place) -> Tensor:
+        return place.above + place.noise * place.probability

@@ -1,0 +1,34 @@
+"""Scores that look at one row at a time, and so never need the whole table in memory."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from faircover.core.rows import Rows
+from faircover.plugins.scores.nonempty import NonemptyOption
+
+
+@dataclass(kw_only=True)
+class BlockwiseScore(NonemptyOption):
+    """Works through the rows in blocks that fit the cache."""
+
+    def table(self, rows: Rows) -> Tensor:
+        return rows.blockwise(lambda block, _: self(block))
+
+    def true_label(self, rows: Rows) -> Tensor:
+        return rows.blockwise(lambda block, _: self.block_true_label(block))
+
+    def below(self, rows: Rows, thresholds: Tensor) -> Tensor:
+        thresholds = thresholds.to(rows.probabilities.device)
+        by_row = thresholds.dim() == 2 and len(thresholds) > 1
+        return rows.blockwise(
+            lambda block, where: self.block_below(
+                block, thresholds[where] if by_row else thresholds
+            )
+        )
+
+    def block_true_label(self, rows: Rows) -> Tensor:
+        return self(rows).gather(1, rows.labels[:, None])[:, 0]
+
+    def block_below(self, rows: Rows, thresholds: Tensor) -> Tensor:
+        return self(rows) <= thresholds

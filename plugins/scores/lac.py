@@ -1,0 +1,16 @@
+"""The least ambiguous classifier (Sadinle, Lei and Wasserman 2019)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from faircover.core.rows import Rows
+from faircover.plugins.scores.blockwise import BlockwiseScore
+
+
+@dataclass(kw_only=True)
+class LAC(BlockwiseScore):
+    """One minus the label's probability."""
+
+    def __call__(self, rows: Rows) -> Tensor:
+        return self.keep_top(1 - rows.probabilities.double(), rows.probabilities)

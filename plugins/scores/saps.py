@@ -1,0 +1,24 @@
+"""Sorted adaptive prediction sets (Huang et al. 2024)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from faircover.core.errors import require
+from faircover.plugins.scores.ranked import Place, RankedScore
+
+
+@dataclass(kw_only=True)
+class SAPS(RankedScore):
+    """APS with every probability but the largest replaced by ``weight``."""
+
+    weight: float = 0.2
+
+    def __post_init__(self) -> None:
+        require(0 < self.weight < math.inf, f"weight must be positive, got {self.weight}")
+
+    def at(self, place: Place) -> Tensor:
+        lower = place.top + (place.rank - 2 + place.noise) * self.weight
+        return torch.where(place.rank == 1, place.noise * place.top, lower)

@@ -1,0 +1,24 @@
+"""Split conformal prediction with one pooled threshold (Vovk, Gammerman and Shafer 2005)."""
+
+import torch
+
+from faircover.core.rows import Rows
+from faircover.core.score import Score
+from faircover.core.strategy import Goal, Promise
+from faircover.core.threshold import conformal_threshold, threshold_warnings
+from faircover.plugins.strategies.by_label import LabelThresholds
+
+
+class Marginal(LabelThresholds):
+    """One threshold for all rows. Coverage holds on average, and may fail any one group."""
+
+    def fit(self, rows: Rows, score: Score, goal: Goal) -> Promise:
+        scores = score.true_label(rows)
+        threshold = conformal_threshold(scores, goal.alpha)
+        self.thresholds_ = torch.tensor(threshold, dtype=torch.float64)
+        return Promise(
+            f"On average, at least {goal.coverage} of sets hold the true label. Nothing is "
+            "promised to any one group.",
+            threshold_warnings(scores, threshold, goal.alpha),
+            self.threshold_details(rows.classes),
+        )

@@ -1,0 +1,31 @@
+"""What to do and say when the rows cannot support a fairness criterion."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from faircover.core.contrast import ROUNDING
+from faircover.core.errors import require
+from faircover.plugins.strategies.curves import Curve
+
+
+def check_met_when_always_included(curves: Sequence[Curve], closeness: float) -> None:
+    """A label that is in every set is judged by its exact gap, which needs no interval."""
+    for curve in curves:
+        comparison = curve.comparison
+        gap = float(comparison.contrast.gap(curve.counts(np.inf).always_included()))
+        require(
+            gap <= closeness + ROUNDING,
+            f"no threshold meets {comparison.metric} at closeness {closeness:g}: even full sets "
+            f"have a gap of {gap:.3g}",
+        )
+
+
+def smallest_cell(curves: Sequence[Curve], groups: Sequence[str]) -> tuple[str, int]:
+    """A description of the cell with the fewest rows, and their number."""
+    rows, index, group = min(
+        (len(cell), index, group)
+        for index, curve in enumerate(curves)
+        for group, cell in enumerate(curve.cells)
+    )
+    return curves[index].comparison.describe(groups[group]), rows
