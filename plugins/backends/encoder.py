@@ -42,11 +42,14 @@ class Encoder(nn.Module):
             hidden = self._layer(index, hidden, batch, len(self.layers) - 1 - index)
         return hidden
 
-    def stages(self) -> list[Stage]:
-        return [partial(self._stage, index) for index in range(len(self.layers))]
+    def stages(self, head: nn.Module | None = None) -> list[Stage]:
+        """A stage for each layer; the last one ends with ``head``."""
+        heads = [*[None] * (len(self.layers) - 1), head]
+        return [partial(self._stage, index, ending) for index, ending in enumerate(heads)]
 
-    def _stage(self, index: int, batch: Batch) -> Tensor:
-        return self._layer(index, batch.x, batch, 0)
+    def _stage(self, index: int, head: nn.Module | None, batch: Batch) -> Tensor:
+        hidden = self._layer(index, batch.x, batch, 0)
+        return hidden if head is None else head(hidden)
 
     def _layer(self, index: int, x: Features, batch: Batch, hops_left: int) -> Tensor:
         if self.training and self.dropout:

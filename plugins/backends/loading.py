@@ -1,5 +1,6 @@
 """Data loaders that Lightning can shard."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -38,3 +39,9 @@ def single_loader(item: object) -> DataLoader[Any]:
     """Yields ``item`` once an epoch."""
     items: Any = [item]
     return DataLoader(items, batch_size=None, collate_fn=unchanged)
+
+
+def fresh_loader(draw: Callable[[], object]) -> DataLoader[Any]:
+    """Yields one new ``draw()`` an epoch, and under DDP a different one in each process."""
+    draws: Any = [draw]
+    return DataLoader(draws, batch_size=None, collate_fn=operator.call)

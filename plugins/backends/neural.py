@@ -18,7 +18,6 @@ from faircover.plugins.backends.encoder import Stage
 from faircover.plugins.backends.features import as_features
 from faircover.plugins.backends.graph import Graph
 from faircover.plugins.backends.isolation import seeded
-from faircover.plugins.backends.ranks import launched_processes
 
 SHARDED_BATCH_SIZE = 1024
 
@@ -75,13 +74,11 @@ class NeuralBackend(LightningModule, Backend):
             # On whole graphs every process would repeat the same work.
             share = math.ceil(len(data.train) / training.world_size(settings))
             settings = replace(settings, batch_size=min(share, SHARDED_BATCH_SIZE))
-        # The module is pickled for spawned processes, which a progress bar would not survive.
-        self.settings = replace(settings, progress=no_progress)
-        self._graph = Graph.of(data)
-        self.to("cpu", torch.float32)
-        with seeded(settings.seed):
-            self.build(self._graph, settings)
-        self.train()
+        return self._adopt(Graph.of(data), settings)
+
+    def fit_alone(self, graph: Graph, settings: TrainingSettings) -> Self:
+        """Fit as a phase of another backend, on a graph that was checked already."""
+        self._adopt(graph, settings)._fit(settings)
         return self
 
     def probabilities(self) -> Tensor:
@@ -96,16 +93,10 @@ class NeuralBackend(LightningModule, Backend):
 
     def fit_predict(self, data: TrainingData, settings: TrainingSettings) -> Tensor:
         training.check_settings(settings)
-        self.prepare(data, settings)
-        with seeded(settings.seed):
-            task = f"Training {self.title}"
-            device = training.fit(self, settings, self.epochs, task, self.stopping())
-        self.to(device)
-        probabilities = self.probabilities()
+        device = self.prepare(data, settings)._fit(settings)
+        probabilities = self.to(device).probabilities()
         self.cpu()
-        if launched_processes() > 1:
-            return training.as_on_rank_zero(probabilities, settings)
-        return probabilities
+        return training.as_on_rank_zero(probabilities, settings)
 
     def stopping(self) -> Sequence[Callback]:
         """Callbacks with which ``fit_predict`` may stop before ``epochs``."""
@@ -136,6 +127,19 @@ class NeuralBackend(LightningModule, Backend):
             output = torch.cat([stage(batch.to(self.device)).cpu() for batch in batches])
             graph = replace(graph, x=output)
         return output
+
+    def _adopt(self, graph: Graph, settings: TrainingSettings) -> Self:
+        # The module is pickled for spawned processes, which a progress bar would not survive.
+        self.settings, self._graph = replace(settings, progress=no_progress), graph
+        self.to("cpu", torch.float32)
+        with seeded(settings.seed):
+            self.build(graph, settings)
+        return self.train()
+
+    def _fit(self, settings: TrainingSettings) -> torch.device:
+        with seeded(settings.seed):
+            task = f"Training {self.title}"
+            return training.fit(self, settings, self.epochs, task, self.stopping())
 
     def _check(self, data: TrainingData) -> None:
         require(

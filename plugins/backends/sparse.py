@@ -51,6 +51,10 @@ class Pattern:
     def rows(self) -> Tensor:
         return torch.repeat_interleave(self.counts)
 
+    @property
+    def edge_index(self) -> Tensor:
+        return torch.stack([self.rows, self.columns])
+
     @cached_property
     def transposed(self) -> tuple["Pattern", Tensor]:
         """The transposed pattern, and the order in which it holds this one's entries."""

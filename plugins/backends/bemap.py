@@ -1,0 +1,118 @@
+"""BeMap: balanced message passing (Lin et al., 2023)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from faircover.core.backend import TrainingSettings
+from faircover.core.errors import require
+from faircover.plugins.backends.batch import Adjacency, Batch
+from faircover.plugins.backends.checks import require_at_least, require_rate, require_share
+from faircover.plugins.backends.classifier import NodeClassifier, cross_entropy
+from faircover.plugins.backends.encoder import Encoder, Stage, layer_widths
+from faircover.plugins.backends.graph import ALL_NEIGHBOURS, Graph
+from faircover.plugins.backends.layers import GCNLayer
+from faircover.plugins.backends.sparse import SparseMatrix, pointers_of
+
+MIN_NEIGHBOURS = 4
+
+
+def balance_scores(graph: Graph, hops: int) -> Tensor:
+    """Near 1 for a node that as many walks of ``hops`` steps join to each group; else near 0."""
+    adjacency = SparseMatrix(graph.edges, torch.ones(len(graph.edges.columns)))
+    walks = functional.one_hot(graph.groups, graph.num_groups).double()
+    walks = walks[:, walks.sum(dim=0) > 0]
+    for _ in range(hops):
+        walks = walks + adjacency @ walks
+    return (1 / (1 + walks.amax(dim=1) - walks.amin(dim=1))).float()
+
+
+def neighbour_quotas(graph: Graph, keep: float) -> Tensor:
+    """How many neighbours of each group a node hears in a sample: ``(nodes, groups)``."""
+    own = functional.one_hot(graph.groups, graph.num_groups)
+    closed, degrees = graph.neighbour_counts() + own, graph.edges.counts
+    present = closed > 0
+    rarest = closed.masked_fill(~present, graph.num_nodes).amin(dim=1, keepdim=True)
+    thinned = (keep * degrees.double()).ceil().long().clamp(min=MIN_NEIGHBOURS).minimum(degrees)
+    mixed = present.sum(dim=1, keepdim=True) > 1
+    return torch.where(mixed, rarest * present - own, thinned[:, None] * own)
+
+
+def balanced_sample(batch: Batch, quotas: Tensor, scores: Tensor) -> Adjacency:
+    """Fill each quota without replacement, in proportion to the neighbours' ``scores``."""
+    adjacency, quotas = batch.adjacency, quotas[batch.nodes]
+    edges = (~adjacency.is_loop).nonzero()[:, 0]
+    hearers, heard = adjacency.pattern.rows[edges], adjacency.pattern.columns[edges]
+    cells = hearers * quotas.shape[1] + batch.groups[heard]
+    # The smallest exponential keys win. Positive floats sort as their bits do, so one exact
+    # integer sort orders by cell and then by key.
+    keys = -torch.rand(len(edges), dtype=torch.float32, device=edges.device).log()
+    keys = (keys / scores[batch.nodes][heard].float()).abs().view(torch.int32)
+    order = (cells << 31 | keys).argsort()
+    cells = cells[order]
+    ranks = torch.arange(len(edges), device=edges.device) - pointers_of(cells.bincount())[cells]
+    weights = adjacency.is_loop.float()
+    weights[edges[order]] = (ranks < quotas.flatten()[cells]).float()
+    return Adjacency(adjacency.pattern, weights, quotas.sum(dim=1).float() + 1)
+
+
+class BeMap(NodeClassifier):
+    """Trains on sampled graphs in which each node hears equally from the groups around it.
+
+    A node surrounded by its own group hears the share ``keep`` of its neighbours. Validation and
+    prediction use every edge.
+    """
+
+    needs_groups = True
+    quotas: Tensor
+    scores: Tensor
+
+    def __init__(
+        self,
+        keep: float = 0.25,
+        aggregation: Literal["gcn", "mean"] = "gcn",
+        hidden: int = 128,
+        layers: int = 2,
+        dropout: float = 0.5,
+        epochs: int = 400,
+        lr: float = 1e-3,
+        weight_decay: float = 1e-5,
+    ) -> None:
+        super().__init__(epochs, lr, weight_decay)
+        require_share(keep=keep)
+        require(
+            aggregation in ("gcn", "mean"), f"aggregation must be gcn or mean, got {aggregation!r}"
+        )
+        require_at_least(1, hidden=hidden, layers=layers)
+        require_rate(dropout=dropout)
+        self.keep, self.aggregation = keep, aggregation
+        self.hidden, self.layers, self.dropout = hidden, layers, dropout
+
+    @property
+    def hops(self) -> int:
+        return self.layers
+
+    def build(self, graph: Graph, settings: TrainingSettings) -> None:
+        self.register_buffer("quotas", neighbour_quotas(graph, self.keep), persistent=False)
+        self.register_buffer("scores", balance_scores(graph, self.layers), persistent=False)
+        widths = layer_widths(graph.num_features, self.hidden, self.hidden, self.layers)
+        mean = self.aggregation == "mean"
+        self.encoder = Encoder([GCNLayer(*pair, mean) for pair in widths], self.dropout)
+        self.head = nn.Linear(self.hidden, graph.num_classes)
+
+    def make_batch(self, seeds: Tensor, fan_out: int) -> Batch:
+        # The balanced sample takes the place of the uniform one, and needs all the candidates.
+        return super().make_batch(seeds, ALL_NEIGHBOURS)
+
+    def forward(self, batch: Batch) -> Tensor:
+        logits: Tensor = self.head(self.encoder(batch))
+        return logits
+
+    def loss(self, batch: Batch) -> Tensor:
+        sample = batch.with_adjacency(balanced_sample(batch, self.quotas, self.scores))
+        return cross_entropy(self(sample), batch.labels)
+
+    def stages(self) -> list[Stage]:
+        return self.encoder.stages(self.head)

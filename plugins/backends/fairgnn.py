@@ -1,0 +1,113 @@
+"""FairGNN (Dai and Wang, 2021)."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from faircover.core.backend import TrainingSettings
+from faircover.core.errors import require
+from faircover.plugins.backends import training
+from faircover.plugins.backends.batch import Batch
+from faircover.plugins.backends.checks import require_at_least, require_rate
+from faircover.plugins.backends.classifier import NodeClassifier, cross_entropy
+from faircover.plugins.backends.encoder import Encoder, Stage, layer_widths
+from faircover.plugins.backends.gcn import GCN
+from faircover.plugins.backends.graph import Graph
+from faircover.plugins.backends.layers import GCNLayer
+from faircover.plugins.backends.validation import Validation
+
+
+def covariance_penalty(membership: Tensor, probabilities: Tensor) -> Tensor:
+    """A quarter of the summed absolute covariances between groups and predicted classes."""
+    centred = membership - membership.mean(dim=0)
+    return (centred.T @ (probabilities - probabilities.mean(dim=0))).abs().sum() / len(centred) / 4
+
+
+class FairGNN(NodeClassifier):
+    """Hides the group from an adversary, and decouples the predictions from it.
+
+    ``covariance`` and ``adversarial`` weigh the two terms. Where ``data.groups`` is -1, a GCN
+    that ``prepare`` trains for ``estimator_epochs`` estimates the group.
+    """
+
+    trains_on_all_nodes = True
+    membership: Tensor
+
+    def __init__(
+        self,
+        covariance: float = 4.0,
+        adversarial: float = 0.01,
+        estimator_epochs: int = 200,
+        hidden: int = 64,
+        layers: int = 2,
+        dropout: float = 0.5,
+        epochs: int = 200,
+        lr: float = 0.01,
+        weight_decay: float = 1e-5,
+    ) -> None:
+        super().__init__(epochs, lr, weight_decay)
+        require_at_least(0, covariance=covariance, adversarial=adversarial)
+        require_at_least(1, estimator_epochs=estimator_epochs, hidden=hidden, layers=layers)
+        require_rate(dropout=dropout)
+        self.covariance, self.adversarial = covariance, adversarial
+        self.estimator_epochs = estimator_epochs
+        self.hidden, self.layers, self.dropout = hidden, layers, dropout
+
+    @property
+    def hops(self) -> int:
+        return self.layers
+
+    def build(self, graph: Graph, settings: TrainingSettings) -> None:
+        self.register_buffer("membership", self._membership(graph, settings), persistent=False)
+        widths = layer_widths(graph.num_features, self.hidden, self.hidden, self.layers)
+        self.encoder = Encoder([GCNLayer(*pair) for pair in widths], self.dropout)
+        self.head = nn.Linear(self.hidden, graph.num_classes)
+        self.adversary = nn.Linear(self.hidden, graph.num_groups)
+
+    def forward(self, batch: Batch) -> Tensor:
+        logits: Tensor = self.head(self.encoder(batch))
+        return logits
+
+    def losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The classifier's loss and the adversary's. Neither reaches the other's weights."""
+        hidden, membership = self.encoder(batch), self.membership[batch.seeds]
+        logits, adversary = self.head(hidden), self.adversary
+        exposed = functional.linear(hidden, adversary.weight.detach(), adversary.bias.detach())
+        own = (
+            cross_entropy(logits, batch.labels)
+            + self.covariance * covariance_penalty(membership, logits.softmax(dim=1))
+            - self.adversarial * functional.cross_entropy(exposed, membership)
+        )
+        return own, functional.cross_entropy(adversary(hidden.detach()), membership)
+
+    def loss(self, batch: Batch) -> Tensor:
+        own, adversary = self.losses(batch)
+        return own + adversary
+
+    def selection(self, validation: Validation) -> Tensor:
+        return validation.parity_less_accuracy
+
+    def stages(self) -> list[Stage]:
+        return self.encoder.stages(self.head)
+
+    def _membership(self, graph: Graph, settings: TrainingSettings) -> Tensor:
+        """One-hot groups where they are known, and estimated probabilities elsewhere."""
+        is_known = graph.groups >= 0
+        membership = functional.one_hot(graph.groups.clamp(min=0), graph.num_groups).float()
+        if is_known.all():
+            return membership
+        known = is_known.nonzero()[:, 0]
+        require(len(known) >= 2, "fairgnn needs the group of at least two nodes")
+        validation, train = known[torch.randperm(len(known))].tensor_split([len(known) // 5 + 1])
+        task = replace(
+            graph,
+            labels=graph.groups,
+            train=train,
+            validation=validation,
+            num_classes=graph.num_groups,
+        )
+        estimator = GCN(hidden=128, epochs=self.estimator_epochs, weight_decay=1e-5)
+        estimate = estimator.fit_alone(task, training.on_one_device(settings)).probabilities()
+        return torch.where(is_known[:, None], membership, estimate.float())

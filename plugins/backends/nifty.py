@@ -1,0 +1,112 @@
+"""NIFTY (Agarwal, Lakkaraju and Zitnik, 2021)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from faircover.core.backend import TrainingSettings
+from faircover.plugins.backends.batch import Adjacency, Batch
+from faircover.plugins.backends.checks import require_at_least, require_rate
+from faircover.plugins.backends.classifier import NodeClassifier, cross_entropy
+from faircover.plugins.backends.counterfactual import GroupAwareEncoder
+from faircover.plugins.backends.graph import Graph
+from faircover.plugins.backends.spectral import SpectralLinear
+
+
+class View(NamedTuple):
+    """A perturbed batch. ``noise`` is added to every node's standardised features."""
+
+    adjacency: Adjacency
+    noise: Tensor
+    groups: Tensor
+
+
+def drop_edges(adjacency: Adjacency, rate: float, generator: torch.Generator | None) -> Adjacency:
+    """Drop each edge, in both directions, with chance ``rate``."""
+    pattern, device = adjacency.pattern, adjacency.weights.device
+    draws = torch.rand(pattern.width, generator=generator).to(device)
+    # The sum of both ends' draws, modulo 1, is uniform, and the same from either end.
+    kept = (draws[pattern.rows] + draws[pattern.columns]).frac() >= rate
+    # A batch does not hold its outer nodes' edges, so degrees fall by their expectation.
+    degrees = 1 + (adjacency.degrees - 1) * (1 - rate)
+    return Adjacency(pattern, adjacency.weights * (kept | adjacency.is_loop), degrees)
+
+
+class NIFTY(NodeClassifier):
+    """Makes a node's representation survive noise, and a change of every node's group.
+
+    ``similarity`` is the share of the loss that pulls two perturbed views together.
+    ``edge_drop`` and ``feature_noise`` are the chances that an edge or a column is perturbed.
+    """
+
+    needs_groups = True
+
+    def __init__(
+        self,
+        similarity: float = 0.6,
+        edge_drop: float = 0.001,
+        feature_noise: float = 0.1,
+        hidden: int = 16,
+        epochs: int = 200,
+        lr: float = 0.01,
+        weight_decay: float = 1e-5,
+    ) -> None:
+        super().__init__(epochs, lr, weight_decay)
+        require_rate(similarity=similarity, edge_drop=edge_drop, feature_noise=feature_noise)
+        require_at_least(1, hidden=hidden)
+        self.similarity, self.edge_drop, self.feature_noise = similarity, edge_drop, feature_noise
+        self.hidden = hidden
+
+    def build(self, graph: Graph, settings: TrainingSettings) -> None:
+        width = self.hidden
+        self.encoder = GroupAwareEncoder(graph, width, standardise=True, spectral=True)
+        self.head = SpectralLinear(width, graph.num_classes)
+        self.projector = nn.Sequential(*_two_layers(width), nn.BatchNorm1d(width))
+        self.predictor = nn.Sequential(*_two_layers(width))
+
+    def forward(self, batch: Batch) -> Tensor:
+        logits: Tensor = self.head(self.encoder(batch))
+        return logits
+
+    def views(self, batch: Batch, generator: torch.Generator | None = None) -> tuple[View, View]:
+        """Two perturbations of ``batch``. In the second, every node is in another group."""
+        count, groups = self.graph.num_groups, batch.groups
+        steps = torch.randint(1, max(count, 2), groups.shape, generator=generator)
+        changed = (groups + steps.to(groups.device)) % count
+        return self._view(batch, groups, generator), self._view(batch, changed, generator)
+
+    def loss(self, batch: Batch, generator: torch.Generator | None = None) -> Tensor:
+        on_features, on_groups = self.encoder.weights()
+        projected = self.encoder.project(batch, on_features)
+        z = torch.cat(
+            [
+                self.encoder.aggregate(
+                    projected + on_features @ view.noise.to(on_features),
+                    view.groups,
+                    on_groups,
+                    batch.with_adjacency(view.adjacency),
+                )
+                for view in self.views(batch, generator)
+            ]
+        )
+        projections = self.projector(z)
+        other_view = projections.detach().roll(batch.size, dims=0)
+        agreement = functional.cosine_similarity(self.predictor(projections), other_view).mean()
+        error = cross_entropy(self.head(z), batch.labels.repeat(2))
+        return (1 - self.similarity) * error - self.similarity * agreement
+
+    def validation_loss(self, batch: Batch, logits: Tensor) -> Tensor:
+        # The same two views every epoch, or the luckiest draw would pick the weights.
+        return self.loss(batch, torch.Generator().manual_seed(self.settings.seed))
+
+    def _view(self, batch: Batch, groups: Tensor, generator: torch.Generator | None) -> View:
+        picked = torch.rand(self.graph.num_features, generator=generator) < self.feature_noise
+        noise = picked * torch.randn((), generator=generator)
+        return View(drop_edges(batch.adjacency, self.edge_drop, generator), noise, groups)
+
+
+def _two_layers(width: int) -> list[nn.Module]:
+    first, second = SpectralLinear(width, width), SpectralLinear(width, width)
+    return [first, nn.BatchNorm1d(width), nn.ReLU(), second]
