@@ -80,7 +80,7 @@ class ACSIncome(Survey):
         labels = pl.Series(np.searchsorted(cuts, income))
         note = f"The quartiles of income end at {', '.join(f'${cut:,.0f}' for cut in cuts)}."
         return self._rows(
-            "acs_income", people.drop("PINCP"), labels, ("Q1", "Q2", "Q3", "Q4"), note
+            "acs_income", people.drop("PINCP"), labels, ("q1", "q2", "q3", "q4"), note
         )
 
 

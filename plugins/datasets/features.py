@@ -12,7 +12,7 @@ from faircover.core.errors import require
 
 MAX_CATEGORIES = 100
 # Below this many values, one column each is cheap even when no value repeats.
-_FEW_VALUES = 20
+FEW_VALUES = 20
 
 
 def encode_features(table: pl.DataFrame) -> tuple[Tensor, list[str]]:
@@ -34,7 +34,7 @@ def encode_features(table: pl.DataFrame) -> tuple[Tensor, list[str]]:
             if not known.all():
                 columns.append(~known)
                 imputed.append(column.name)
-        elif (distinct := column.n_unique()) > max(_FEW_VALUES, column.count() // 2):
+        elif (distinct := column.n_unique()) > max(FEW_VALUES, column.count() // 2):
             left_out.append(column.name)
         else:
             columns.extend(_one_hot(column))

@@ -1,0 +1,106 @@
+"""The audit of a file of sets, in memory that does not grow with the rows."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faircover.core.audit import Auditor
+from faircover.core.audit_report import AuditReport
+from faircover.core.backend import Progress, no_progress
+from faircover.core.columns import fold
+from faircover.core.errors import require
+from faircover.core.labels import class_names
+from faircover.core.predictor import ConformalPredictor
+from faircover.files.class_columns import (
+    PROBABILITY_PREFIX,
+    SET_PREFIX,
+    columns_for,
+    prefixed,
+    spellings_of,
+)
+from faircover.files.formats import open_table
+from faircover.files.listed_sets import listed_classes, read_lists
+from faircover.files.marked_sets import marked_classes, read_marks
+from faircover.files.options import DEFAULTS, FilePath, ReadOptions
+from faircover.files.predicting import TablePredictor
+from faircover.files.table import Batch, Table, listed
+
+
+def audit_file(
+    path: FilePath,
+    *,
+    label: str,
+    groups: Sequence[str] = (),
+    set_column: str | None = None,
+    classes: Sequence[str] | None = None,
+    metrics: Any = None,
+    closeness: float | None = None,
+    positive_labels: Any = None,
+    confidence: float = 0.95,
+    predictor: ConformalPredictor | None = None,
+    prefix: str = PROBABILITY_PREFIX,
+    id_column: str | None = None,
+    options: ReadOptions = DEFAULTS,
+    progress: Progress = no_progress,
+) -> AuditReport:
+    """Audit the sets in the columns ``in_<class>``, or those that ``set_column`` lists.
+
+    A ``predictor`` supplies the classes, and the groups and the criterion unless they are given.
+    If the file has no sets, it predicts them from the columns ``<prefix><class>``.
+    """
+    table = open_table(path, options, lambda cell: fold(cell) == fold(label))
+    label = table.find(label, "--label")
+    grouping = predictor.schema_.grouping if predictor else None
+    groups = table.find_all(groups or (grouping.columns if grouping else ()), "--group")
+    require(groups, "an audit needs each row's group: name its column with --group")
+    set_column = set_column and table.find(set_column, "--set-column")
+    criterion = {
+        "metrics": metrics,
+        "closeness": closeness,
+        "positive_labels": positive_labels,
+        "confidence": confidence,
+    }
+    if predictor:
+        require(
+            not classes or set(class_names(classes)) == set(predictor.classes_),
+            f"the predictor's classes are {listed(predictor.classes_)}; leave out --classes",
+        )
+        auditor = predictor.auditor(**criterion)
+    else:
+        classes = classes or _find_classes(table, label, groups, set_column, prefix)
+        auditor = Auditor(classes, **criterion)
+
+    read_sets: Callable[[Batch], NDArray[np.bool_]]
+    if set_column:
+        read_sets = partial(read_lists, column=set_column, classes=auditor.classes)
+    elif predictor and not any(spellings_of(auditor.classes, prefixed(table, SET_PREFIX))):
+        # The audit may go by other columns than those that the predictor needs.
+        has_own = grouping and all(map(table.lookup, grouping.columns))
+        source = TablePredictor(predictor, table, prefix, None if has_own else groups, id_column)
+        read_sets = source.predict
+    else:
+        columns = columns_for(table, SET_PREFIX, auditor.classes, "sets need one for each class")
+        read_sets = partial(read_marks, columns=columns)
+
+    for batch in table.batches(progress, "Auditing"):
+        with batch.restating_errors():
+            labels = batch.text(label).to_numpy()
+            auditor.update(read_sets(batch), labels, batch.named_values(groups))
+    return auditor.report()
+
+
+def _find_classes(
+    table: Table, label: str, groups: Sequence[str], set_column: str | None, prefix: str
+) -> list[str]:
+    if set_column:
+        return listed_classes(table, label, set_column)
+    classes = marked_classes(table, label, [label, *groups], prefix)
+    if len(classes) < 2:
+        raise table.lacks(
+            f"sets: they are the columns {SET_PREFIX}<class> that predict writes, or one column "
+            "named by --set-column. To audit probabilities, give a saved predictor"
+        )
+    return classes

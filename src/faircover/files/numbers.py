@@ -1,0 +1,102 @@
+"""Numbers in text cells, written with a decimal point or a decimal comma."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from faircover.files.table import Batch
+from faircover.plugins.datasets.features import FEW_VALUES
+
+MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-", ".")
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def read_matrix(batch: Batch, columns: Sequence[str]) -> NDArray[np.float64]:
+    """Probabilities or logits, ``(rows, columns)``. Every cell must hold a number.
+
+    Neither runs into the thousands, so a comma in one can only be a decimal comma.
+    """
+    matrix = np.empty((len(batch), len(columns)))
+    for position, column in enumerate(columns):
+        cells = batch.frame[column]
+        if not cells.dtype.is_numeric() and cells.dtype != pl.String:
+            cells = batch.text(column)
+        numbers = cells.cast(pl.Float64, strict=False)
+        if numbers.has_nulls():
+            cells = batch.text(column)
+            numbers = _parse(cells if batch.table.decimal == "." else cells.str.replace(",", "."))
+        if numbers.has_nulls():
+            raise _not_a_number(batch, cells, numbers.is_null().arg_true()[0])
+        matrix[:, position] = numbers.to_numpy()
+    return matrix
+
+
+def read_feature(batch: Batch, column: str) -> pl.Series:
+    """A column as numbers, with null for a missing one, or as text if it holds categories."""
+    series = batch.frame[column]
+    if series.dtype.is_numeric() or series.dtype == pl.Boolean:
+        return series.cast(pl.Float64).fill_nan(None)
+    if series.dtype.is_temporal():
+        return series.to_physical().cast(pl.Float64)
+    text = batch.text(column)
+    cells = text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    readings = {mark: _parse_with(cells, mark) for mark in _OTHER_MARK}
+    numeric = (readings["."].is_not_null() | readings[","].is_not_null()).sum()
+    # Among many numbers a few words are mistakes; among few, as in "1", "2", "3+", categories.
+    needed = cells.count() * (0.9 if cells.n_unique() > FEW_VALUES else 1)
+    if series.dtype != pl.String or numeric < max(1, needed):
+        return text
+    numbers = readings[batch.table.decimal or _decimal_mark(batch, cells)]
+    if (failed := numbers.is_null() & cells.is_not_null()).any():
+        raise _not_a_number(batch, cells, failed.arg_true()[0])
+    return numbers
+
+
+def _parse_with(cells: pl.Series, decimal: str) -> pl.Series:
+    """Null where a cell is no number with this decimal mark."""
+    cells = cells.str.strip_chars("$€£ ")
+    other = _OTHER_MARK[decimal]
+    plain = cells.str.replace_all(other, "", literal=True).zip_with(_grouped(cells, other), cells)
+    misplaced = plain.str.contains(other, literal=True).fill_null(False)
+    return _parse(plain.set(misplaced, None).str.replace(",", "."))
+
+
+def _parse(cells: pl.Series) -> pl.Series:
+    cells = cells.str.replace("−", "-").str.replace_all(r"(\d)[\s']([\d%])", "${1}${2}")
+    numbers = cells.str.strip_suffix("%").cast(pl.Float64, strict=False)
+    return (numbers / 100).zip_with(cells.str.ends_with("%").fill_null(False), numbers)
+
+
+def _grouped(cells: pl.Series, mark: str) -> pl.Series:
+    """Where ``mark`` could separate thousands."""
+    pattern = rf"^[+\-−]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{_OTHER_MARK[mark]}]\d+)?$"
+    return cells.str.contains(pattern).fill_null(False)
+
+
+def _decimal_mark(batch: Batch, cells: pl.Series) -> str:
+    """The mark that some cell proves. Cells such as ``1,234`` alone prove nothing."""
+    cells = cells.str.strip_chars("$€£ ")
+    for mark, other in _OTHER_MARK.items():
+        used = cells.str.contains(mark, literal=True) & ~_grouped(cells, mark)
+        if used.any() or (cells.str.count_matches(other, literal=True) > 1).any():
+            return mark
+    # Semicolons come from places that write a thousand as 1.000.
+    doubtful = cells.str.contains("[.,]" if batch.table.separator == ";" else ",")
+    if doubtful.any():
+        row = doubtful.arg_true()[0]
+        raise batch.error(
+            row,
+            f"the mark in {cells[row]!r} ({cells.name.strip()}) may set off decimals or thousands. "
+            "Say which is the decimal mark: --decimal , or --decimal .",
+        )
+    return "."
+
+
+def _not_a_number(batch: Batch, cells: pl.Series, row: int) -> Exception:
+    name, cell = cells.name.strip(), cells[row]
+    if cell is None:
+        return batch.error(row, f"{name!r} is empty. Fill it in, or remove the row")
+    remedy = "Correct it" + (", or check --decimal" if set(cell) & set(".,") else "")
+    return batch.error(row, f"{name!r} holds {cell[:60]!r}, which is not a number. {remedy}")

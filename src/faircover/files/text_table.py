@@ -1,0 +1,181 @@
+"""CSV and TSV files, plain or gzipped, read in blocks so that memory does not grow with them.
+
+Polars' own CSV scan unpacks a gzipped file whole and cannot name a line, so the standard library
+finds the lines, and Polars does the work on their cells.
+"""
+
+import csv
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+import numpy as np
+import polars as pl
+
+from faircover.core.errors import InputError, require
+from faircover.files.options import ReadOptions
+from faircover.files.table import Batch, Table
+
+BLOCK_CHARACTERS = 4_000_000
+_HEADER_WITHIN = 100
+_SEPARATORS = "\t,;|"
+_NUL = "\0"
+
+
+class TextTable(Table):
+    """The header is the first line with two cells or more; lines above it are a title.
+
+    A title may hold a separator too: ``marks_header`` then tells the header by one of its cells.
+    With ``edge_list``, spaces can separate, ``#`` opens a comment above the first row, and the
+    first row is read like any other, since it may be no header.
+    """
+
+    unit = "line"
+    advice = ". If the header was misread, give --separator or --skip-rows"
+
+    def __init__(
+        self,
+        path: Path,
+        options: ReadOptions,
+        marks_header: Callable[[str], bool] = bool,
+        *,
+        edge_list: bool = False,
+    ) -> None:
+        self.path, self.decimal, self._encoding = path, options.decimal, options.encoding
+        self._skipped = options.skip_rows or 0
+        with self._open() as (stream, _):
+            head = list(islice(stream, self._skipped, self._skipped + _HEADER_WITHIN))
+            self._refuse_nul("".join(head))
+            if edge_list:
+                head = ["\n" if line.startswith("#") else line for line in head]
+            start, self._delimiter = self._find_header(head, options, marks_header, edge_list)
+            reader = csv.reader(head[start:], delimiter=self._delimiter)
+            header = next(reader)
+        if edge_list and self._delimiter == " ":
+            header = list(filter(None, header))
+        while header and not header[-1].strip():
+            header.pop()
+        self.separator = self._delimiter
+        self._skipped += start + (0 if edge_list else reader.line_num)
+        self._edge_list = edge_list
+        super().__init__(path, [""] * max(2, len(header)) if edge_list else header)
+
+    def _find_header(
+        self,
+        head: list[str],
+        options: ReadOptions,
+        marks_header: Callable[[str], bool],
+        edge_list: bool,
+    ) -> tuple[int, str]:
+        """The header's position in ``head``, and the separator that cuts it into most cells."""
+        separators = options.separator or _SEPARATORS
+        if edge_list and not options.separator and not set(separators) & set("".join(head)):
+            separators = " "
+        elif not options.separator and ".tsv" in self.path.suffixes and "\t" in "".join(head):
+            separators = "\t"
+        rows = []
+        for number, line in enumerate(head):
+            cuts = {s: next(csv.reader([line], delimiter=s), []) for s in separators}
+            separator = max(cuts, key=lambda s: len(cuts[s]))
+            if cells := [cell for cell in cuts[separator] if cell.strip()]:
+                rows.append((number, separator, cells, len(cuts[separator])))
+        require(rows, f"{self.path} is empty" + (" below --skip-rows" if options.skip_rows else ""))
+        if options.skip_rows is not None:
+            return rows[0][:2]
+        # In an edge list, "a," is an edge that lacks an end, and must not pass for a title.
+        wide = [row for row in rows if (row[3] if edge_list else len(row[2])) > 1] or rows
+        marked = next((row for row in wide if any(map(marks_header, row[2]))), wide[0])
+        return (marked if len(marked[2]) >= len(wide[0][2]) else wide[0])[:2]
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[TextIO, BinaryIO]]:
+        encoding = "utf-8-sig" if self._encoding.lower() in ("utf-8", "utf8") else self._encoding
+        try:
+            with self.path.open("rb") as raw:
+                packed = self.path.suffix.lower() == ".gz"
+                source = gzip.GzipFile(fileobj=raw) if packed else raw
+                with io.TextIOWrapper(source, encoding, newline="") as stream:
+                    yield stream, raw
+        except UnicodeError as error:
+            raise self._not_text() from error
+        except (OSError, EOFError, zlib.error, csv.Error) as error:
+            raise InputError(f"cannot read {self.path}: {error}") from error
+
+    def _not_text(self) -> InputError:
+        return InputError(
+            f"{self.path} is not {self._encoding} text. Name its encoding with --encoding: files "
+            "from Windows are often cp1252 or utf-16"
+        )
+
+    def _refuse_nul(self, text: str) -> None:
+        if _NUL in text:
+            raise self._not_text()
+
+    def _blocks(self) -> Iterator[tuple[Batch, int, int]]:
+        size = self.path.stat().st_size
+        with self._open() as (stream, raw):
+            done = sum(1 for _ in islice(stream, self._skipped))
+            while lines := stream.readlines(BLOCK_CHARACTERS):
+                text = "".join(lines)
+                self._refuse_nul(text)
+                if '"' in text:
+                    cells, places, done = self._cut_quoted(lines, stream, done)
+                else:
+                    cells = pl.Series(lines).str.strip_chars_end("\r\n").str.split(self._delimiter)
+                    places = pl.int_range(done + 1, done + len(lines) + 1, eager=True)
+                    done += len(lines)
+                yield self._batch(cells, places), raw.tell(), size
+
+    def _cut_quoted(
+        self, lines: list[str], stream: TextIO, done: int
+    ) -> tuple[pl.Series, pl.Series, int]:
+        """Cut a block with quotes, reading on in ``stream`` if its last cell has a line break."""
+        reader = csv.reader(chain(lines, stream), delimiter=self._delimiter, strict=True)
+        rows, places = [], []
+        while reader.line_num < len(lines):
+            places.append(done + reader.line_num + 1)
+            try:
+                # One string a row enters Polars several times faster than one list a row.
+                rows.append(_NUL.join(next(reader)))
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.path}, line {places[-1]}: cannot read this row ({error}). Look for a "
+                    'quote (") that is not closed, or not doubled inside a quoted cell'
+                ) from error
+        return pl.Series(rows).str.split(_NUL), pl.Series(places), done + reader.line_num
+
+    def _batch(self, cells: pl.Series, places: pl.Series) -> Batch:
+        if self._edge_list and self._delimiter == " ":
+            cells = cells.list.filter(pl.element() != "")
+        filled = cells.list.join("").str.contains(r"\S")
+        cells, places = cells.filter(filled), places.filter(filled)
+        width, counts = len(self.columns), cells.list.len()
+        columns = (
+            cells.list.get(position, null_on_oob=True).replace("", None).alias(name)
+            for position, name in enumerate(self.columns)
+        )
+        batch = Batch(self, pl.DataFrame(list(columns)), places.to_numpy().astype(np.int64))
+        if (counts != width).any():
+            ragged = (counts < width) | cells.list.slice(width).list.join("").str.contains(r"\S")
+            if ragged.any():
+                row = ragged.arg_true()[0]
+                raise batch.error(
+                    row,
+                    f"this row has {counts[row]} cells where the header has {width}. Complete or "
+                    f"remove it, and put quotes around a cell that holds {self._delimiter!r}"
+                    + self.advice,
+                )
+        if not self._edge_list:
+            self._refuse_second_header(batch)
+        return batch
+
+    def _refuse_second_header(self, batch: Batch) -> None:
+        named = [name for name in self.header if name.strip()]
+        same = batch.frame.select(pl.all_horizontal(batch.frame[n] == n for n in named)).to_series()
+        if same.any():
+            raise batch.error(same.arg_true()[0], "the header is repeated here; remove this line")

@@ -1,0 +1,159 @@
+from types import SimpleNamespace
+
+import polars as pl
+import pytest
+import torch
+
+from faircover.core.errors import FaircoverWarning, InputError
+from faircover.files.graphs import from_tables
+from faircover.files.pyg import from_pyg
+
+NODES = "id,age,pay,job,y\nann,old,1.5,cook,yes\nbo,young,,Cook,no\ncy,old,3.5,smith,\n"
+PATH = [[0, 1, 1, 2], [1, 0, 2, 1]]
+
+
+@pytest.fixture
+def load(saved):
+    def load(nodes=NODES, edges=None, **arguments):
+        arguments = {"label": "y", "groups": ["age"], "id_column": "id"} | arguments
+        edges = None if edges is None else saved(edges, "edges.txt")
+        return from_tables(saved(nodes), edges=edges, **arguments)
+
+    return load
+
+
+def labelled(*labels):
+    return "id,age,x,y\n" + "".join(f"n{i},old,{i},{label}\n" for i, label in enumerate(labels))
+
+
+def test_a_table_alone(load):
+    data = load()
+    assert data.x.tolist() == [[-1, 0, 1, 0], [0, 1, 1, 0], [1, 0, 0, 1]]
+    assert (data.classes, data.labels.tolist()) == (("no", "yes"), [1, 0, -1])
+    assert data.ids == ["ann", "bo", "cy"]
+    assert data.edge_index.shape == (2, 0)
+    assert data.notes[0] == "The sensitive column age is not a feature."
+
+
+def test_features_can_be_kept_and_dropped(load):
+    data = load(keep_sensitive=True, drop=["PAY", "job"])
+    assert data.x.tolist() == [[1, 0], [0, 1], [1, 0]]
+    assert "kept as a feature" in data.notes[0]
+
+
+def test_row_numbers_are_no_features(load):
+    data = load(",user_id,age,x,y\n0,7,old,1,a\n1,9,old,3,b\n", id_column=None)
+    assert data.x.tolist() == [[-1], [1]]
+    assert data.notes[-1] == "Left out as ids: (column 1), user_id."
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        "source,target\nann,bo\nbo,cy\n",
+        "ann,bo\ncy,bo\nbo,ann\nbo,bo\n",
+        "Source;Target;weight\nann;bo;0,5\n bo ; cy ;1\n",
+        "# Friends, 2024\nann\tbo\nbo\tcy\n",
+        "ann  bo\nbo cy\n",
+    ],
+)
+def test_edges_with_or_without_a_header(load, edges):
+    assert load(edges=edges).edge_index.tolist() == PATH
+
+
+@pytest.mark.parametrize("edges", ["0,1\n1,2\n", "src,dst\n0,1\n1,2\n", "0.0e+00 1.0e+00\n1 2\n"])
+def test_edges_as_row_numbers(load, edges):
+    assert load(edges=edges, id_column=None).edge_index.tolist() == PATH
+
+
+def test_an_unusual_header_is_not_skipped_in_silence(load):
+    with pytest.warns(FaircoverWarning, match=r"\(di, ed\) names no node"):
+        assert load(edges="di,ed\nann,bo\nbo,cy\n").edge_index.tolist() == PATH
+
+
+def test_long_ids_keep_every_digit(tmp_path):
+    ids = [2**62, 2**62 + 1, 2**62 + 2]
+    nodes = pl.DataFrame({"id": ids, "g": [0, 1, 0], "x": [1.0, None, 2], "y": [0.0, 1, None]})
+    nodes.write_parquet(tmp_path / "n.parquet")
+    edges = pl.DataFrame({"a": ids[:2], "b": ids[1:]})
+    edges.write_parquet(tmp_path / "e.parquet")
+    edges.write_csv(tmp_path / "e.csv", include_header=False)
+    for name in ("e.parquet", "e.csv"):
+        data = from_tables(
+            tmp_path / "n.parquet", label="y", groups=["g"], edges=tmp_path / name, id_column="id"
+        )
+        assert data.edge_index.tolist() == PATH
+        assert (data.classes, data.labels.tolist()) == (("0", "1"), [0, 1, -1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"edges": "ann,di\nann,bo\n"}, "line 1: 'di' is not an id"),
+        ({"edges": "7,8\nann,bo\n"}, "line 1: '7' is not an id"),
+        ({"edges": "ann,\nann,bo\n"}, "line 1: one end of the edge is empty"),
+        ({"edges": "from,to\nann,bo\n", "id_column": None}, "line 2: 'ann' .* with --id"),
+        ({"edges": "0,1\n1,3\n", "id_column": None}, "line 2: '3' is not a row number from 0 to 2"),
+        ({"edges": "from,to\n"}, "no edges"),
+        ({"nodes": NODES.replace("cy", "ann")}, "line 4: the id 'ann' is on line 2 too"),
+        ({"nodes": NODES.replace("cy", "")}, "line 4: the id 'id' is empty"),
+        ({"nodes": NODES.replace("young", "")}, "line 3: the value of 'age' is missing"),
+        ({"nodes": labelled("a", "a")}, "needs two classes, but has a"),
+        ({"nodes": labelled(*range(60))}, "60 values in 60 rows"),
+        ({"groups": ["y"]}, "both the label and a group"),
+        ({"drop": ["pay", "job"]}, "no column is left"),
+    ],
+)
+def test_bad_input_is_named(load, arguments, message):
+    with pytest.raises(InputError, match=message):
+        load(**arguments)
+
+
+@pytest.mark.parametrize("marker", ["-1", "-1.0", "NA"])
+def test_a_marker_of_no_label_is_no_class(load, marker):
+    with pytest.warns(FaircoverWarning, match="count as unlabelled"):
+        data = load(labelled(0, "1.0", marker))
+    assert (data.classes, data.labels.tolist()) == (("0", "1"), [0, 1, -1])
+
+
+def test_minus_one_and_one_are_two_classes(load):
+    data = load(labelled(-1, 1))
+    assert [data.classes[label] for label in data.labels] == ["-1", "1"]
+
+
+def test_spellings_of_a_class_meet(load):
+    with pytest.warns(FaircoverWarning, match="one class 'yes'"):
+        assert load(labelled("yes", "yes", "YES", "no")).labels.tolist() == [1, 1, 1, 0]
+
+
+def graph(**changes):
+    parts = {"x": torch.eye(3), "y": torch.tensor([0, 1, -1]), "sex": torch.tensor([0, 1, 1])}
+    return parts | {"edge_index": torch.tensor([[0, 2, 2], [1, 1, 2]])} | changes
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_a_pyg_graph():
+    from torch_geometric.data import Data
+
+    data = from_pyg(Data(**graph(x=torch.eye(3).to_sparse())), "sex", classes=["no", "yes"])
+    assert data.edge_index.tolist() == PATH
+    assert data.x.layout == torch.sparse_csr
+    assert (data.classes, data.groups.grouping.columns) == (("no", "yes"), ("sex",))
+    table = from_pyg(Data(**graph(edge_index=None)), ["f", "m", "f"])
+    assert (table.edge_index.shape, table.groups.names) == ((2, 0), ("f", "m"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"x": None}, "data.x must be a tensor"),
+        ({"x": torch.tensor([[0], [torch.nan], [0]])}, "data.x, row 1"),
+        ({"y": torch.tensor([0, 1, 0.5])}, "data.y, row 2"),
+        ({"y": torch.eye(3)}, "one class a node"),
+        ({"edge_index": torch.tensor([[0], [3]])}, "from 0 to 2"),
+        ({"sex": torch.tensor([0, 1])}, "groups has 2 rows"),
+    ],
+)
+def test_a_bad_pyg_graph_is_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        from_pyg(SimpleNamespace(**graph(**changes)), "sex")
