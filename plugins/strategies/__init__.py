@@ -8,6 +8,12 @@ _STRATEGIES = [
     ("per_class", "per_class:PerClass", "A threshold for each class: coverage in each", ""),
     ("fair", "fair:Fair", "The smallest threshold that is fair on the calibration rows", ""),
     ("fair_classwise", "fair:FairClasswise", "As fair, with a threshold for each label", ""),
+    (
+        "certified",
+        "certified:Certified",
+        "Thresholds whose true gap is within the closeness, with probability 1 - delta",
+        "delta classwise bounds",
+    ),
 ]
 
 

@@ -1,0 +1,176 @@
+"""Certifies thresholds on rows that chose nothing, and puts the result in words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from faircover.core.errors import require
+from faircover.core.metric import Criterion
+from faircover.core.rows import Rows
+from faircover.core.strategy import Goal, Promise
+from faircover.core.threshold import conformal_threshold, threshold_warnings
+from faircover.plugins.strategies.by_label import LabelThresholds
+from faircover.plugins.strategies.curves import Curve, build_curves
+from faircover.plugins.strategies.pilot import curves_of
+from faircover.plugins.strategies.unsupported import check_met_when_always_included, smallest_cell
+from faircover.plugins.strategies.walks import Walk
+
+_WARNINGS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """Where one walk ended, and the level of the test there."""
+
+    label: int | None
+    curves: list[Curve]
+    threshold: float
+    level: float
+
+
+@dataclass(kw_only=True)
+class Certifying(LabelThresholds):
+    """The options and the last stage of the strategies that bound the true gap.
+
+    ``delta`` is the chance that the true gap exceeds the closeness all the same. ``classwise``
+    gives each positive label a threshold of its own. ``bounds`` is ``melded``, or
+    ``clopper_pearson``, which is wider and has a proof.
+    """
+
+    delta: float = 0.1
+    classwise: bool = True
+    bounds: Literal["melded", "clopper_pearson"] = "melded"
+
+    guarantee = "coverage; true gap, with probability 1 − delta"
+    uses_criterion = True
+
+    def __post_init__(self) -> None:
+        require(
+            0 < self.delta <= 0.5,
+            f"delta must be above 0 and at most 0.5 (0.1 is 90% confidence), got {self.delta!r}",
+        )
+        require(
+            self.bounds in ("melded", "clopper_pearson"),
+            f"bounds must be melded or clopper_pearson, got {self.bounds!r}",
+        )
+
+    @property
+    def melded(self) -> bool:
+        return self.bounds == "melded"
+
+    def certify(self, scores: Tensor, rows: Rows, walks: Sequence[Walk], goal: Goal) -> Promise:
+        """Set ``thresholds_``. Neither the score nor ``walks`` may depend on ``rows``."""
+        criterion = goal.criterion
+        true_scores = scores.gather(1, rows.labels.to(scores.device)[:, None])[:, 0]
+        floor = conformal_threshold(true_scores, goal.alpha)
+        curves = build_curves(scores, rows, criterion.comparisons)
+        outcomes = []
+        for walk in walks:
+            own = curves_of(curves, walk.label)
+            threshold, level = walk.lowest_certified(
+                own, floor, criterion.closeness, self.delta / len(walks), self.melded
+            )
+            if threshold == math.inf:
+                check_met_when_always_included(own, criterion.closeness)
+            outcomes.append(_Outcome(walk.label, own, threshold, level))
+        chosen = {outcome.label: outcome.threshold for outcome in outcomes}
+        by_class = [chosen.get(label, floor) for label in range(len(rows.classes))]
+        self.thresholds_ = torch.tensor(chosen.get(None, by_class), dtype=torch.float64)
+
+        certificate = self._certificate(outcomes, rows, criterion)
+        text = (
+            f"On average, at least {goal.coverage} of sets hold the true label. With probability "
+            f"at least {100 - 100 * self.delta:.10g}% over the calibration rows, in the population "
+            f"{criterion}. The tests reached the bound {certificate['bound']:.3g} on "
+            f"{len(rows):,} certifying rows, with {smallest_cell(curves, rows.groups.names)[1]:,} "
+            "in the smallest cell. Groups unseen at calibration get no promise."
+        )
+        warnings = threshold_warnings(true_scores, floor, goal.alpha, "the certifying share")
+        warnings += self._scarcity(outcomes, scores, true_scores, rows, goal)
+        details = {"marginal_threshold": floor, "certificate": certificate}
+        return Promise(text, warnings, self.threshold_details(rows.classes) | details)
+
+    def _certificate(
+        self, outcomes: Sequence[_Outcome], rows: Rows, criterion: Criterion
+    ) -> dict[str, Any]:
+        bound, cells = 0.0, []
+        for outcome in outcomes:
+            always = outcome.threshold == math.inf
+            for curve in outcome.curves:
+                comparison, counts = curve.comparison, curve.counts(outcome.threshold)
+                if always:
+                    bound = max(bound, float(comparison.contrast.gap(counts.always_included())))
+                else:
+                    bound = comparison.contrast.upper(counts, outcome.level, self.melded, bound)
+                cells.append(
+                    {
+                        "metric": comparison.metric,
+                        "label": comparison.label_name,
+                        "cell": comparison.cell,
+                        "level": None if always else outcome.level,
+                        "rows": dict(zip(rows.groups.names, counts.rows.tolist(), strict=True)),
+                        "hits": dict(zip(rows.groups.names, counts.hits.tolist(), strict=True)),
+                    }
+                )
+        return {
+            "metrics": list(criterion.metrics),
+            "closeness": criterion.closeness,
+            "delta": self.delta,
+            # The tests passed, so any excess is the tolerance of the search for the bound.
+            "bound": min(bound, criterion.closeness),
+            "bounds": self.bounds,
+            "certifying_rows": len(rows),
+            "cells": cells,
+        }
+
+    def _scarcity(
+        self,
+        outcomes: Sequence[_Outcome],
+        scores: Tensor,
+        true_scores: Tensor,
+        rows: Rows,
+        goal: Goal,
+    ) -> list[str]:
+        """Warn when sets had to fill up, or when a small cell is why they grew."""
+        closeness = goal.criterion.closeness
+        grown = conformal_threshold(true_scores, goal.alpha / 2)
+        warnings, blamed = [], False
+        for outcome in outcomes:
+            label = outcome.label
+            highest = float((scores if label is None else scores[:, label]).max())
+            full = outcome.threshold >= highest
+            if not full and (blamed or outcome.threshold <= grown):
+                continue
+            cell, count = smallest_cell(outcome.curves, rows.groups.names)
+            supported = self._supported(outcome) if count else math.inf
+            limit = f"The smallest cell is {cell}, with {count} certifying rows: "
+            if count:
+                shown = math.ceil(supported * 1000) / 1000
+                limit += f"the smallest closeness that these rows support is about {shown:g}"
+            else:
+                limit += "an empty cell supports no closeness"
+            if full:
+                subject = "only full sets are certified"
+                if label is not None:
+                    subject = f"the label {rows.classes[label]!r} must be in every set"
+                warnings.append(f"{subject} at closeness {closeness:g}. {limit}")
+            elif supported > closeness / 4:
+                warnings.append(f"a small group makes everyone's sets grow. {limit}")
+                blamed = True
+        if len(warnings) > _WARNINGS_SHOWN:
+            more = len(warnings) - _WARNINGS_SHOWN
+            warnings[_WARNINGS_SHOWN:] = [f"the same goes for {more} more labels"]
+        return warnings
+
+    def _supported(self, outcome: _Outcome) -> float:
+        """The bound when every row is a hit: what a label in nearly every set can reach."""
+        bound = 0.0
+        for curve in outcome.curves:
+            counts = curve.counts(np.inf)
+            bound = curve.comparison.contrast.upper(counts, outcome.level, self.melded, bound)
+        return bound

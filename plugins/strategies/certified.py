@@ -1,0 +1,24 @@
+"""Thresholds whose true gap is at most the closeness, with probability ``1 - delta``."""
+
+from dataclasses import dataclass
+
+from faircover.core.rows import Rows
+from faircover.core.score import Score
+from faircover.core.strategy import Goal, Promise
+from faircover.plugins.strategies.certificate import Certifying
+from faircover.plugins.strategies.pilot import PILOT_SHARE, plan_walks
+
+
+@dataclass(kw_only=True)
+class Certified(Certifying):
+    """Raises thresholds until exact tests show that the criterion holds in the population.
+
+    A tenth of the rows decide what to test. The rest run the tests and set the coverage
+    threshold. No group is needed at prediction.
+    """
+
+    def fit(self, rows: Rows, score: Score, goal: Goal) -> Promise:
+        pilot, rest = rows.split(PILOT_SHARE)
+        pilot_scores = score.table(pilot) if len(pilot) else pilot.probabilities
+        walks = plan_walks(pilot_scores, pilot, goal, self.classwise)
+        return self.certify(score.table(rest), rest, walks, goal)

@@ -1,0 +1,89 @@
+"""Plans the walks on pilot rows, which certify nothing afterwards."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from faircover.core.bounds import Array
+from faircover.core.metric import Criterion
+from faircover.core.rows import Rows
+from faircover.core.strategy import Goal
+from faircover.plugins.strategies.curves import Curve, build_curves
+from faircover.plugins.strategies.walks import Walk
+
+PILOT_SHARE = 0.1
+_STEPS = 128
+# Starts just above the coverage threshold: (standard errors above it, weight against full sets).
+_LOW_STARTS = ((3.0, 0.75), (1.0, 0.75))
+_LOWEST_STEP = -5.0
+_CLEARLY_UNFAIR = 0.1
+
+
+def walk_labels(criterion: Criterion, classwise: bool) -> list[int | None]:
+    """The labels that get a threshold of their own, or None alone for a shared one.
+
+    The rate of a metric that fixes no label depends on every threshold, so they move together.
+    """
+    labels = list(dict.fromkeys(comparison.label for comparison in criterion.comparisons))
+    return labels if classwise and None not in labels else [None]
+
+
+def curves_of(curves: Sequence[Curve], label: int | None) -> list[Curve]:
+    return [curve for curve in curves if label is None or curve.comparison.label == label]
+
+
+def plan_walks(scores: Tensor, pilot: Rows, goal: Goal, classwise: bool) -> list[Walk]:
+    """Start at full sets, and again near the coverage threshold unless that is clearly unfair.
+
+    The gap often peaks between the two, and would stop a walk from the top alone.
+    """
+    criterion = goal.criterion
+    labels = walk_labels(criterion, classwise)
+    if not len(pilot):
+        return [Walk(label, np.empty(0), np.empty(0)) for label in labels]
+    table = scores.cpu().numpy()
+    true_scores = table[np.arange(len(table)), pilot.labels.cpu().numpy()]
+    curves = build_curves(scores, pilot, criterion.comparisons)
+    lowest = near_coverage(true_scores, goal.alpha, _LOWEST_STEP)
+    low_starts = [(near_coverage(true_scores, goal.alpha, e), w) for e, w in _LOW_STARTS]
+    walks = []
+    for label in labels:
+        own = curves_of(curves, label)
+        column = table if label is None else table[:, label]
+        thresholds = falling_steps([column, true_scores], lowest, [t for t, _ in low_starts])
+        weights = np.zeros(len(thresholds))
+        weights[:1] = 1.0
+        for threshold, weight in low_starts:
+            if not _clearly_unfair(own, threshold, criterion.closeness):
+                weights[thresholds == threshold] += weight
+        walks.append(Walk(label, thresholds, weights / max(1.0, weights.sum())))
+    return walks
+
+
+def near_coverage(true_scores: Array, alpha: float, errors: float) -> float:
+    """The score that covers ``1 - alpha`` of these rows plus so many standard errors."""
+    share = 1 - alpha + errors * math.sqrt(alpha * (1 - alpha) / len(true_scores))
+    return float(np.quantile(true_scores, min(max(share, 0), 1), method="higher"))
+
+
+def falling_steps(samples: Sequence[Array], lowest: float, extra: Sequence[float] = ()) -> Array:
+    """Thresholds down to ``lowest``, evenly spread over each sample of scores."""
+    steps = [np.array([lowest, *extra])]
+    for sample in samples:
+        values = sample[np.isfinite(sample) & (sample >= lowest)]
+        if len(values):
+            steps.append(np.quantile(values, np.linspace(0, 1, _STEPS)))
+    rising = np.unique(np.concatenate(steps))
+    falling: Array = rising[rising < math.inf][::-1]
+    return falling
+
+
+def _clearly_unfair(curves: Sequence[Curve], threshold: float, closeness: float) -> bool:
+    for curve in curves:
+        contrast = curve.comparison.contrast
+        low, high = contrast.rate_bounds(curve.counts(threshold), _CLEARLY_UNFAIR)
+        if contrast.spread(high.min(), low.max()) > closeness:
+            return True
+    return False
