@@ -14,6 +14,13 @@ _STRATEGIES = [
         "Thresholds whose true gap is within the closeness, with probability 1 - delta",
         "delta classwise bounds",
     ),
+    (
+        "conditional",
+        "overlapping:Conditional",
+        "Coverage in each of several overlapping groups",
+        "",
+    ),
+    ("batch_gcp", "overlapping:BatchGCP", "As conditional, but only as the rows grow", ""),
 ]
 
 
