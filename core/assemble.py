@@ -10,8 +10,8 @@ from torch import Tensor
 from faircover.core.columns import as_column
 from faircover.core.errors import InputError, require
 from faircover.core.groups import Grouping, Groups, group_columns
-from faircover.core.inputs import as_features, as_id_keys, as_node_numbers
-from faircover.core.labels import label_positions
+from faircover.core.inputs import as_features, as_id_keys, as_node_numbers, as_probabilities
+from faircover.core.labels import column_classes, label_positions, numbered_classes, order_columns
 from faircover.core.rows import Graph, Rows
 
 
@@ -64,9 +64,9 @@ class RowPicker:
         coded = Groups.from_values(groups) if known is None else known.encode(groups)
         return coded.to(self.every.device)
 
-    def ids(self, ids: Any) -> tuple[str, Tensor]:
-        name, keys = as_id_keys(ids)
-        return name, self.pick(keys, "ids").to(self.every.device)
+    def ids(self, ids: Any) -> Tensor:
+        keys: Tensor = self.pick(as_id_keys(ids), "ids")
+        return keys.to(self.every.device)
 
     def features(self, features: Any, known: tuple[str, ...] = ()) -> Mapping[str, Any]:
         columns = as_features(features)
@@ -95,3 +95,31 @@ class RowPicker:
             nodes = torch.arange(self.count, device=device)
         graph = Graph(self.every, edges.to(device))
         return Rows(probabilities, classes, seed, graph=graph, nodes=nodes, **parts)
+
+
+def labelled_rows(
+    probabilities: Any,
+    labels: Any,
+    groups: Any = None,
+    *,
+    classes: tuple[str, ...] | None = None,
+    logits: bool = False,
+    seed: int = 0,
+    ids: Any = None,
+    features: Any = None,
+    edge_index: Any = None,
+    nodes: Any = None,
+) -> Rows:
+    """Check the arguments of a calibration."""
+    matrix = as_probabilities(probabilities, logits)
+    classes = classes or column_classes(probabilities) or numbered_classes(matrix.shape[1])
+    picker = RowPicker(order_columns(matrix, probabilities, classes, "probabilities"), nodes)
+    return picker.rows(
+        classes,
+        seed,
+        edge_index,
+        known_labels=picker.labels(labels, classes),
+        known_groups=None if groups is None else picker.groups(groups),
+        id_keys=None if ids is None else picker.ids(ids),
+        features=None if features is None else picker.features(features),
+    )

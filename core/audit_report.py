@@ -1,25 +1,13 @@
 """The result of an audit."""
 
-from copy import deepcopy
 from typing import Any
 
-from faircover.core.display import Block, Report, Table, figure, span
+from faircover.core.display import Block, ContentReport, Table, figure, span
 from faircover.core.verdict import FAIL, INCONCLUSIVE, PASS
 
 
-class AuditReport(Report):
+class AuditReport(ContentReport):
     """Coverage, set sizes and fairness gaps. Each key of ``to_dict()`` is also an attribute."""
-
-    def __init__(self, content: dict[str, Any]) -> None:
-        self._content = content
-
-    def __getattr__(self, key: str) -> Any:
-        if key.startswith("_") or key not in self._content:
-            raise AttributeError(f"{type(self).__name__} has no {key!r}")
-        return self._content[key]
-
-    def to_dict(self) -> dict[str, Any]:
-        return deepcopy(self._content)
 
     def records(self) -> list[dict[str, Any]]:
         """One row a group."""

@@ -4,6 +4,7 @@ import io
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -68,6 +69,21 @@ class Report(ABC):
         # The class names keep Jupyter from reading a name with dollar signs as mathematics.
         body = "".join(map(block_html, self.blocks()))
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+class ContentReport(Report):
+    """A report that is one dictionary. Each of its keys is also an attribute."""
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        self._content = content
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("_") or key not in self._content:
+            raise AttributeError(f"{type(self).__name__} has no {key!r}")
+        return self._content[key]
+
+    def to_dict(self) -> dict[str, Any]:
+        return deepcopy(self._content)
 
 
 def show(blocks: Sequence[Block], console: "Console") -> None:

@@ -98,19 +98,25 @@ def as_sets(values: Any) -> Tensor:
     return matrix.bool()
 
 
-def as_id_keys(ids: Any) -> tuple[str, Tensor]:
-    """The name of the id column, and a key for each id, read as text."""
-    name = str(getattr(ids, "name", None) or "id")
+def id_column_name(ids: Any) -> str:
+    """The name of a series, or the key of a mapping with one column."""
+    if isinstance(ids, Mapping):
+        return str(next(iter(ids), "id"))
+    return str(getattr(ids, "name", None) or "id")
+
+
+def as_id_keys(ids: Any) -> Tensor:
+    """A key for each id, read as text."""
     if isinstance(ids, Mapping):
         require(len(ids) == 1, "ids must be one column")
-        ((name, ids),) = ids.items()
+        (ids,) = ids.values()
     column = as_column(ids, "ids")
     if column.dtype.kind in "iu":
-        return name, text_keys(map(str, column.tolist()))
+        return text_keys(map(str, column.tolist()))
     texts = [as_text(value) for value in column.tolist()]
     if None in texts:
         raise RowError("ids", texts.index(None), "the id is missing. Give every row an id")
-    return name, text_keys(filter(None, texts))
+    return text_keys(filter(None, texts))
 
 
 def as_features(features: Any) -> dict[str, NDArray[Any]]:

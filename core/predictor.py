@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from faircover.core import saved
-from faircover.core.assemble import RowPicker, Schema
+from faircover.core.assemble import RowPicker, Schema, labelled_rows
 from faircover.core.audit import Auditor
 from faircover.core.audit_report import AuditReport
 from faircover.core.columns import as_column
 from faircover.core.errors import InputError, PluginError, require, warn
-from faircover.core.inputs import as_matrix, as_probabilities
+from faircover.core.inputs import as_matrix, as_probabilities, id_column_name
 from faircover.core.labels import class_names, column_classes, numbered_classes, order_columns
 from faircover.core.metric import Criterion, check_closeness, resolve_metrics
 from faircover.core.registry import registry
@@ -146,20 +146,18 @@ class ConformalPredictor:
         instead of its probabilities; prediction then needs ids too. For a graph, pass every
         node's probabilities, and pick the rows with ``nodes``.
         """
-        matrix = as_probabilities(probabilities, self.logits)
-        classes = self.classes or column_classes(probabilities) or numbered_classes(matrix.shape[1])
-        picker = RowPicker(order_columns(matrix, probabilities, classes, "probabilities"), nodes)
-        id_column, id_keys = ("id", None) if ids is None else picker.ids(ids)
-        rows = picker.rows(
-            classes,
-            self.seed,
-            edge_index,
-            known_labels=picker.labels(labels, classes),
-            known_groups=None if groups is None else picker.groups(groups),
-            id_keys=id_keys,
-            features=None if features is None else picker.features(features),
+        rows = labelled_rows(
+            probabilities,
+            labels,
+            groups,
+            classes=self.classes,
+            logits=self.logits,
+            ids=ids,
+            features=features,
+            edge_index=edge_index,
+            nodes=nodes,
         )
-        for text in self.calibrate_rows(rows, id_column):
+        for text in self.calibrate_rows(rows, id_column_name(ids)):
             warn(text)
         return self
 
@@ -266,7 +264,7 @@ class ConformalPredictor:
             parts["known_groups"] = picker.groups(groups, schema.grouping)
         if schema.id_column is not None:
             require(ids is not None, "this predictor was calibrated with ids, so it needs ids=")
-            parts["id_keys"] = picker.ids(ids)[1]
+            parts["id_keys"] = picker.ids(ids)
         if schema.feature_columns:
             require(
                 features is not None,

@@ -1,19 +1,12 @@
 """What a calibration promises, in plain words."""
 
-from copy import deepcopy
 from typing import Any
 
-from faircover.core.display import Block, Report, Table
+from faircover.core.display import Block, ContentReport, Table
 
 
-class CalibrationSummary(Report):
+class CalibrationSummary(ContentReport):
     """The promise, the rows behind it, any warnings, and the strategy's own details."""
-
-    def __init__(self, content: dict[str, Any]) -> None:
-        self._content = content
-
-    def to_dict(self) -> dict[str, Any]:
-        return deepcopy(self._content)
 
     def records(self) -> list[dict[str, Any]]:
         """The calibration rows in each group."""

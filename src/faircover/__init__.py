@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from faircover.core.score import Score
     from faircover.core.strategy import Goal, Promise, Strategy
     from faircover.core.threshold import conformal_threshold
+    from faircover.experiments.compare import compare
+    from faircover.experiments.run import run
 
     __version__: str
 
@@ -39,6 +41,8 @@ _MODULES = {
     "core.score": "Score",
     "core.strategy": "Goal Promise Strategy",
     "core.threshold": "conformal_threshold",
+    "experiments.compare": "compare",
+    "experiments.run": "run",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
@@ -69,10 +73,12 @@ __all__ = [
     "TrainingData",
     "TrainingSettings",
     "audit",
+    "compare",
     "conformal_threshold",
     "hookimpl",
     "register",
     "resolve",
+    "run",
 ]
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt name

@@ -1,0 +1,75 @@
+"""The command line. Commands import their heavy modules when they run, to keep ``--help`` quick."""
+
+import signal
+import sys
+import traceback
+import warnings
+from typing import Annotated
+
+import typer
+
+import faircover
+from faircover.cli.audit import audit
+from faircover.cli.calibrate import calibrate
+from faircover.cli.compare import compare
+from faircover.cli.output import BAD_INPUT, CRASHED, say, show_warning
+from faircover.cli.plugins import plugins
+from faircover.cli.predict import predict
+from faircover.cli.run import run
+from faircover.core.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (run, calibrate, predict, audit, compare, plugins):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"faircover {faircover.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Fair conformal prediction: sets that cover the truth and treat sensitive groups alike.
+
+    \b
+    Examples:
+      faircover run --dataset synthetic --model gcn --strategy per_group
+      faircover calibrate held_out.csv --label label --group sex --strategy certified \\
+          --metric demographic_parity --closeness 0.1 --out predictor.json
+      faircover predict predictor.json new.csv --out sets.csv
+      faircover audit sets.csv --label label --group sex --predictor predictor.json
+
+    Exit status: 0 done or passed, 1 the audit failed, 2 bad input, 3 the audit is inconclusive,
+    4 an internal error.
+    """
+
+
+def main() -> None:
+    """Run a command. Bad input ends in a message, and a crash never looks like a verdict."""
+    warnings.showwarning = show_warning
+    # Unwinding lets a half-written output remove its scratch file.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="faircover")
+    except InputError as error:
+        say(f"Error: {error}")
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        say(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
+        sys.exit(BAD_INPUT)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(CRASHED)

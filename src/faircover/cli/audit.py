@@ -1,0 +1,76 @@
+"""``faircover audit``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Exit, Option
+
+from faircover.cli import options as o
+from faircover.cli.output import VERDICT_STATUS, check_outputs, emit, working, write_html
+from faircover.files.options import ReadOptions
+
+
+def audit(
+    context: Context,
+    file: o.TableFile,
+    label: o.Label,
+    group: o.Group = None,
+    metric: o.Metric = None,
+    closeness: o.Closeness = None,
+    positive_label: o.PositiveLabel = None,
+    confidence: Annotated[float, Option(help="The confidence of intervals and verdicts.")] = 0.95,
+    predictor: Annotated[
+        Path | None,
+        Option(help="A saved predictor: it gives the criterion, and the sets if FILE has none."),
+    ] = None,
+    set_column: Annotated[
+        str | None, Option(help="A column of labels joined by |, instead of in_<class> columns.")
+    ] = None,
+    classes: Annotated[
+        list[str] | None, Option("--class", help="With --set-column: a class. Repeat it for all.")
+    ] = None,
+    id_column: o.Id = None,
+    prefix: o.Prefix = "p_",
+    separator: o.Separator = None,
+    encoding: o.Encoding = "utf-8",
+    decimal: o.Decimal = None,
+    skip_rows: o.SkipRows = None,
+    html: o.Html = None,
+    as_json: o.Json = False,
+) -> None:
+    """Measure the coverage and fairness of anyone's sets.
+
+    FILE must hold rows that were not used to train or calibrate. With a closeness, the exit
+    status is 0 for pass, 1 for fail and 3 for inconclusive.
+
+    \b
+    Examples:
+      faircover audit sets.csv --label label --group sex --metric demographic_parity --closeness 0.1
+      faircover audit new.csv --label label --predictor predictor.json --html audit.html
+      faircover audit vendor.csv --label outcome --group sex --set-column offered
+    """
+    check_outputs([html], [file, predictor])
+
+    from faircover.core.predictor import ConformalPredictor
+    from faircover.files.auditing import audit_file
+
+    with working() as progress:
+        report = audit_file(
+            file,
+            label=label,
+            groups=group or (),
+            set_column=set_column,
+            classes=classes or None,
+            metrics=metric,
+            closeness=closeness,
+            positive_labels=positive_label or None,
+            confidence=confidence,
+            predictor=ConformalPredictor.load(predictor) if predictor else None,
+            prefix=prefix,
+            id_column=id_column,
+            options=ReadOptions(separator, encoding, decimal, skip_rows),
+            progress=progress,
+        )
+    write_html(report, html, [file, predictor], context.params)
+    emit(report, as_json)
+    raise Exit(VERDICT_STATUS[report.verdict])

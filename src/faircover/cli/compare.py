@@ -1,0 +1,89 @@
+"""``faircover compare``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option
+
+from faircover.cli import options as o
+from faircover.cli.output import check_outputs, emit, working, write_html
+from faircover.core.errors import require
+from faircover.files.options import ReadOptions
+
+
+def compare(
+    context: Context,
+    file: o.TableFile,
+    label: o.Label,
+    group: o.Group,
+    metric: o.Metric,
+    closeness: Annotated[
+        list[float] | None,
+        Option(help="A closeness to try. Repeatable; 0.05, 0.1 and 0.2 by default."),
+    ] = None,
+    strategy: Annotated[
+        list[str] | None, Option(help="A strategy to try. Repeatable; all that apply by default.")
+    ] = None,
+    id_column: o.Id = None,
+    feature: o.Feature = None,
+    score: o.Score = "aps",
+    alpha: o.Alpha = 0.1,
+    positive_label: o.PositiveLabel = None,
+    splits: o.Splits = 10,
+    calibration_size: o.CalibrationSize = 0.5,
+    seed: o.Seed = 0,
+    prefix: o.Prefix = "p_",
+    logits: o.Logits = False,
+    separator: o.Separator = None,
+    encoding: o.Encoding = "utf-8",
+    decimal: o.Decimal = None,
+    skip_rows: o.SkipRows = None,
+    plot: Annotated[
+        Path | None, Option(help="Draw set size against gap: a .png, .svg or .pdf file.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="A folder for report.json, results.csv and the plot.")
+    ] = None,
+    html: o.Html = None,
+    as_json: o.Json = False,
+) -> None:
+    """Compare the strategies' set sizes and held-out gaps.
+
+    \b
+    Example:
+      faircover compare held_out.csv --label label --group sex --metric demographic_parity \\
+          --plot tradeoff.png
+    """
+    require(
+        plot is None or plot.suffix.lower() in (".png", ".svg", ".pdf"),
+        f"--plot must end in .png, .svg or .pdf, not {plot}",
+    )
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    check_outputs([plot, html], [file])
+
+    from faircover.cli.held_out import to_rows
+    from faircover.experiments.compare import DEFAULT_CLOSENESS, compare_rows
+    from faircover.experiments.method import Method, Resampling
+    from faircover.files.held_out import read_held_out
+
+    with working() as progress:
+        method = Method(score, alpha=alpha, metric=metric, positive_labels=positive_label or None)
+        resampling = Resampling(splits, calibration_size)
+        held_out = read_held_out(
+            file,
+            label=label,
+            groups=group or (),
+            id_column=id_column,
+            features=feature or (),
+            prefix=prefix,
+            options=ReadOptions(separator, encoding, decimal, skip_rows),
+            progress=progress,
+        )
+        with held_out.restating_errors():
+            rows = to_rows(held_out, logits, seed)
+        report = compare_rows(
+            rows, method, resampling, closeness or DEFAULT_CLOSENESS, strategy, progress
+        )
+    emit(report, as_json)
+    write_html(report, html, [file], context.params)

@@ -1,0 +1,58 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+TableFile = Annotated[
+    Path, Argument(metavar="FILE", help="A CSV, TSV (also gzipped) or Parquet table.")
+]
+Label = Annotated[str, Option(help="The column of true labels.", metavar="COLUMN")]
+Group = Annotated[
+    list[str] | None,
+    Option(help="A sensitive column. Repeat it to cross several.", metavar="COLUMN"),
+]
+Id = Annotated[str | None, Option("--id", help="The column of row ids.", metavar="COLUMN")]
+Feature = Annotated[
+    list[str] | None,
+    Option(
+        help="A further column, for strategies that use features. Repeatable.", metavar="COLUMN"
+    ),
+]
+Prefix = Annotated[str, Option(help="What the probability columns' names start with.")]
+Logits = Annotated[bool, Option("--logits", help="Those columns hold logits.")]
+
+Score = Annotated[str, Option(help="A score, with any options: raps:penalty=0.01,k_reg=2.")]
+Strategy = Annotated[str, Option(help="A strategy; `faircover plugins` lists them.")]
+Alpha = Annotated[float, Option(help="The share of sets that may miss the true label.")]
+Metric = Annotated[list[str] | None, Option(help="A fairness metric. Repeat it for several.")]
+Closeness = Annotated[float | None, Option(help="The largest gap accepted, such as 0.1.")]
+PositiveLabel = Annotated[
+    list[str] | None,
+    Option(
+        "--positive-label",
+        "--positive-labels",
+        help="A label whose gap counts. Repeatable; all labels by default.",
+    ),
+]
+Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="Fixes every random choice.")]
+Splits = Annotated[int, Option(help="How many random calibration and test splits to average.")]
+CalibrationSize = Annotated[
+    float, Option(help="The share of held-out rows that calibrate, or from 1 up their number.")
+]
+
+Devices = Annotated[int, Option(help="Devices on each machine; more than one needs --batch-size.")]
+Accelerator = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
+NumNodes = Annotated[int, Option(help="How many machines train together.")]
+Precision = Annotated[str, Option(help="Lightning's precision, such as bf16-mixed.")]
+BatchSize = Annotated[int | None, Option(help="Train on sampled batches of this many nodes.")]
+FanOut = Annotated[int, Option(help="Neighbours sampled for each node and hop; -1 for all.")]
+
+Separator = Annotated[str | None, Option(help="The field separator, if it is not recognised.")]
+Encoding = Annotated[str, Option(help="The text encoding, such as cp1252 or utf-16.")]
+Decimal = Annotated[str | None, Option(help="The decimal mark, . or , if it is ambiguous.")]
+SkipRows = Annotated[int | None, Option(help="Lines above the header, if they are ambiguous.")]
+
+Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+Html = Annotated[Path | None, Option(help="Write a self-contained report page.", metavar="FILE")]

@@ -1,0 +1,114 @@
+"""``faircover run``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option
+
+from faircover.cli import options as o
+from faircover.cli.output import check_outputs, emit, working, write_html
+from faircover.core.errors import require
+from faircover.files.options import ReadOptions
+
+
+def run(
+    context: Context,
+    dataset: Annotated[
+        str | None, Option(help="A data set; `faircover plugins` lists them.")
+    ] = None,
+    nodes: Annotated[Path | None, Option(help="Your own table, one row a node.")] = None,
+    edges: Annotated[Path | None, Option(help="Its edges: two columns of ids.")] = None,
+    id_column: o.Id = None,
+    label: Annotated[str | None, Option(help="The label column of --nodes.")] = None,
+    group: o.Group = None,
+    drop: Annotated[
+        list[str] | None, Option(help="A column that is no feature. Repeatable.")
+    ] = None,
+    keep_sensitive: Annotated[
+        bool, Option("--keep-sensitive", help="Use the sensitive columns as features too.")
+    ] = False,
+    model: Annotated[str, Option(help="A backend, with any options: gcn:hidden=128.")] = "gcn",
+    score: o.Score = "aps",
+    strategy: o.Strategy = "marginal",
+    alpha: o.Alpha = 0.1,
+    metric: o.Metric = None,
+    closeness: o.Closeness = None,
+    positive_label: o.PositiveLabel = None,
+    seed: o.Seed = 0,
+    seeds: Annotated[int, Option(help="How many trainings to average.")] = 1,
+    splits: o.Splits = 100,
+    calibration_size: o.CalibrationSize = 0.5,
+    devices: o.Devices = 1,
+    accelerator: o.Accelerator = "auto",
+    num_nodes: o.NumNodes = 1,
+    precision: o.Precision = "32-true",
+    batch_size: o.BatchSize = None,
+    fan_out: o.FanOut = 10,
+    separator: o.Separator = None,
+    encoding: o.Encoding = "utf-8",
+    decimal: o.Decimal = None,
+    skip_rows: o.SkipRows = None,
+    out: Annotated[
+        Path | None, Option(help="A folder for the report and the held-out probabilities.")
+    ] = None,
+    html: o.Html = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train a model, calibrate, and report coverage by group.
+
+    \b
+    Examples:
+      faircover run --dataset physics --model gcn --strategy per_group
+      faircover run --dataset credit:label=education --strategy certified \\
+          --metric demographic_parity --closeness 0.1
+      faircover run --nodes nodes.csv --edges edges.csv --id id --label y --group sex
+    """
+    require((dataset is None) != (nodes is None), "give either --dataset or --nodes")
+    require(nodes is None or (label and group), "--nodes needs --label and --group")
+    require(
+        nodes or not (edges or id_column or label or group or drop or keep_sensitive),
+        "--edges, --id, --label, --group, --drop and --keep-sensitive describe --nodes. A data "
+        "set takes options instead, as in --dataset adult:sensitive=race",
+    )
+    into_out = html and out and html.resolve().parent == out.resolve()  # a folder yet to be made
+    check_outputs([None if into_out else html], [nodes, edges])
+
+    from faircover.core.backend import TrainingSettings
+    from faircover.experiments import run as experiment
+    from faircover.files.graphs import from_tables
+    from faircover.plugins.backends.ranks import is_main_process
+
+    with working() as progress:
+        settings = TrainingSettings(
+            seed, accelerator, devices, num_nodes, precision, batch_size, fan_out, progress
+        )
+        own = None
+        if nodes and label and group:
+            own = from_tables(
+                nodes,
+                label=label,
+                groups=group,
+                edges=edges,
+                id_column=id_column,
+                keep_sensitive=keep_sensitive,
+                drop=drop or (),
+                options=ReadOptions(separator, encoding, decimal, skip_rows),
+            )
+        report = experiment.run(
+            own or dataset,
+            model,
+            score=score,
+            strategy=strategy,
+            alpha=alpha,
+            metric=metric,
+            closeness=closeness,
+            positive_labels=positive_label or None,
+            seeds=seeds,
+            splits=splits,
+            calibration_size=calibration_size,
+            settings=settings,
+            out=out,
+        )
+    if is_main_process():
+        emit(report, as_json)
+        write_html(report, html, [nodes, edges], context.params)

@@ -1,0 +1,87 @@
+"""The figures of one method, averaged over splits and trainings.
+
+Rates are averaged first and gaps taken afterwards, since one split's gap is mostly noise. The
+splits share their rows, so intervals come from the pool's counts and not from the splits' spread.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from faircover.core.backend import Progress, no_progress
+from faircover.core.contrast import ROUNDING, Difference
+from faircover.core.display import number
+from faircover.core.metric import Comparison
+from faircover.core.rows import Rows
+from faircover.core.tally import Tally
+from faircover.experiments import gaps
+from faircover.experiments.method import Method, Resampling
+from faircover.experiments.resampling import (
+    Resampled,
+    common_warnings,
+    inclusion_chances,
+    resample,
+)
+from faircover.experiments.training import accuracy
+
+_BOTH_GAPS = ("coverage_gap", "size_gap")
+
+
+def evaluate(
+    pools: Sequence[Rows],
+    method: Method,
+    resampling: Resampling,
+    progress: Progress = no_progress,
+    *,
+    every_metric: bool = False,
+) -> dict[str, Any]:
+    """An audit's keys and more, as JSON values. ``pools`` holds the same rows once a training."""
+    auditor = method.auditor(pools[0].classes)
+    comparisons = auditor.comparisons
+    results = [resample(rows, method, resampling, comparisons, progress) for rows in pools]
+    chances, rows = inclusion_chances(results)
+    tally = gaps.tally_of(chances, rows, comparisons)
+    auditor.add(tally, rows.groups.names)
+    content = auditor.report().to_dict()
+    level = (1 - auditor.confidence) / 2
+    splits = [split for result in results for split in result.splits]
+    shuffled = gaps.shuffled_figures(chances, rows, comparisons)
+    for key in _BOTH_GAPS:
+        content[f"{key}_shuffled"] = shuffled[key]
+        content[f"{key}_per_split"] = gaps.mean([split[key] for split in splits])
+    for name, entry in content["metrics"].items():
+        single = gaps.defined([split[f"{name} gap"] for split in splits])
+        entry["gap_shuffled"], entry["gap_per_split"] = shuffled[f"{name} gap"], gaps.mean(single)
+        entry["share_above_closeness"] = (
+            None if method.closeness is None else gaps.mean(single > method.closeness + ROUNDING)
+        )
+    if every_metric:
+        content["every_metric"] = gaps.every_metric_gap(chances, rows, method.positive_labels)
+    return content | {
+        **method.to_dict(),
+        "promise": results[0].promise,
+        "accuracy": float(np.mean([accuracy(pool) for pool in pools])),
+        "coverage_gap_interval": _coverage_gap_interval(tally, level),
+        "size_gap_interval": gaps.size_gap_interval(chances, rows, level),
+        "splits": resampling.splits,
+        "calibration_rows": results[0].calibration_rows,
+        "per_seed": [_one_training(result, comparisons) for result in results],
+        "warnings": common_warnings(results) + content["warnings"],
+    }
+
+
+def _coverage_gap_interval(tally: Tally, level: float) -> list[float] | None:
+    counts, contrast = tally.coverage().scaled(1), Difference()
+    pairs = len(counts.rows) * (len(counts.rows) - 1)
+    return [contrast.lower(counts, level / pairs), contrast.upper(counts, level)] if pairs else None
+
+
+def _one_training(result: Resampled, comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    found = gaps.figures(gaps.tally_of(*inclusion_chances([result]), comparisons), comparisons)
+    return {
+        "seed": result.rows.seed,
+        "accuracy": accuracy(result.rows),
+        **{key: number(value) for key, value in found.items() if not key.endswith(" gap")},
+        "metrics": {c.metric: number(found[f"{c.metric} gap"]) for c in comparisons},
+    }

@@ -1,0 +1,107 @@
+"""Observed gaps, and what they would be if the groups meant nothing."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+from faircover.core.bounds import Array
+from faircover.core.display import number
+from faircover.core.errors import InputError
+from faircover.core.metric import Comparison, list_comparisons, positive_positions, resolve_metrics
+from faircover.core.registry import registry
+from faircover.core.rows import Rows
+from faircover.core.tally import Tally
+
+SHUFFLES = 200
+
+
+def tally_of(sets: Tensor, rows: Rows, comparisons: Sequence[Comparison] = ()) -> Tally:
+    groups = rows.groups
+    return Tally.count(sets, rows.labels, groups.codes, len(groups.names), comparisons)
+
+
+def figures(tally: Tally, comparisons: Sequence[Comparison] = ()) -> dict[str, float]:
+    """Coverage, size, their gaps, and ``"<metric> gap"`` for each metric; NaN if undefined."""
+    counts = tally.coverage()
+    rows = np.where(counts.rows > 0, counts.rows, np.nan)
+    sizes = tally.included.sum(dim=1).numpy()
+    found = {
+        "coverage": counts.hits.sum() / counts.rows.sum(),
+        "mean_size": sizes.sum() / counts.rows.sum(),
+        "coverage_gap": np.ptp(counts.hits / rows),
+        "size_gap": np.ptp(sizes / rows),
+    }
+    for comparison, counted in zip(comparisons, tally.counts(comparisons), strict=True):
+        key = f"{comparison.metric} gap"
+        found[key] = np.maximum(found.get(key, 0.0), comparison.contrast.gap(counted))
+    return {key: float(value) for key, value in found.items()}
+
+
+def every_metric_gap(sets: Tensor, rows: Rows, positive_labels: Any) -> dict[str, float | None]:
+    """The gap of each registered metric, since meeting one can widen the others."""
+    positives = positive_positions(positive_labels, rows.classes)
+    gaps = {}
+    for offer in registry.offers("metric"):
+        with suppress(InputError):  # one that needs options, or does not suit these classes
+            comparisons = list_comparisons(
+                resolve_metrics(offer.plugin.name), rows.classes, positives
+            )
+            name = comparisons[0].metric
+            gaps[name] = number(
+                figures(tally_of(sets, rows, comparisons), comparisons)[f"{name} gap"]
+            )
+    return gaps
+
+
+def shuffled_figures(
+    sets: Tensor, rows: Rows, comparisons: Sequence[Comparison]
+) -> dict[str, dict[str, float | None]]:
+    """The mean and the 95th percentile of each figure when groups are dealt out at random."""
+    generator = np.random.default_rng(rows.seed % 2**64)
+    codes, count = rows.groups.codes.numpy(), len(rows.groups.names)
+    draws = []
+    for _ in range(SHUFFLES):
+        dealt = torch.from_numpy(generator.permutation(codes))
+        draws.append(
+            figures(Tally.count(sets, rows.labels, dealt, count, comparisons), comparisons)
+        )
+    columns = {key: defined([draw[key] for draw in draws]) for key in draws[0]}
+    return {
+        key: {
+            "mean": mean(column),
+            "high": float(np.quantile(column, 0.95)) if len(column) else None,
+        }
+        for key, column in columns.items()
+    }
+
+
+def size_gap_interval(sets: Tensor, rows: Rows, level: float) -> list[float] | None:
+    """A normal-theory interval for the gap in mean set size. No verdict rests on it."""
+    sizes, codes = sets.sum(dim=1).numpy(), rows.groups.codes.numpy()
+    counts = rows.groups.sizes().numpy()
+    if len(counts) < 2 or counts.min() < 2:
+        return None
+    means = np.bincount(codes, sizes) / counts
+    variances = np.bincount(codes, (sizes - means[codes]) ** 2) / (counts - 1) / counts
+    pairs = ~np.eye(len(counts), dtype=bool)
+    differences = np.subtract.outer(means, means)[pairs]
+    errors = np.sqrt(np.add.outer(variances, variances))[pairs]
+    low = (differences + ndtri(level / pairs.sum()) * errors).max()
+    return [max(0.0, float(low)), float((differences - ndtri(level) * errors).max())]
+
+
+def defined(values: Sequence[float]) -> Array:
+    array = np.asarray(values, float)
+    kept: Array = array[~np.isnan(array)]
+    return kept
+
+
+def mean(values: Sequence[float] | Array) -> float | None:
+    """The mean of the defined values; None if there is none."""
+    kept = defined(list(values))
+    return float(kept.mean()) if len(kept) else None

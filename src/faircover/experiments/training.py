@@ -1,0 +1,67 @@
+"""From a data set to held-out probabilities."""
+
+import time
+from copy import deepcopy
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from faircover.core.backend import Backend, Split, TrainingData, TrainingSettings
+from faircover.core.dataset import NodeData
+from faircover.core.errors import InputError, PluginError, require
+from faircover.core.groups import Groups
+from faircover.core.inputs import as_id_keys, as_probabilities
+from faircover.core.rows import Graph, Rows
+
+
+@dataclass(frozen=True)
+class Trained:
+    """One training: every node's probabilities, and the pool whose labels it never saw."""
+
+    probabilities: Tensor
+    pool: Tensor
+    seed: int
+    seconds: float
+
+
+def train(data: NodeData, model: Backend, split: Split, settings: TrainingSettings) -> Trained:
+    """Fit a fresh copy of ``model``, which is shown no label of the pool."""
+    visible = TrainingData.from_split(data, split)
+    started = time.perf_counter()
+    output = deepcopy(model).fit_predict(visible, settings)
+    seconds = time.perf_counter() - started
+    try:
+        probabilities = as_probabilities(output, logits=False).cpu()
+        expected = (len(data.labels), len(data.classes))
+        require(probabilities.shape == expected, f"the shape must be {expected}")
+    except InputError as error:
+        raise PluginError(f"{type(model).__name__} gave bad probabilities: {error}") from error
+    return Trained(probabilities, split.pool, settings.seed, seconds)
+
+
+def pool_ids(data: NodeData, pool: Tensor) -> list[str]:
+    return [str(node) if data.ids is None else data.ids[node] for node in pool.tolist()]
+
+
+def pool_rows(data: NodeData, trained: Trained) -> Rows:
+    """The pool as rows to calibrate and test on. Groups with no node in it are left out."""
+    pool = trained.pool
+    groups = data.groups.take(pool)
+    if not groups.sizes().all():
+        groups = Groups.from_values(groups.to_columns())
+    has_edges = data.edge_index.numel() > 0
+    return Rows(
+        trained.probabilities[pool],
+        data.classes,
+        trained.seed,
+        known_labels=data.labels[pool],
+        known_groups=groups,
+        id_keys=as_id_keys(pool if data.ids is None else pool_ids(data, pool)),
+        graph=Graph(trained.probabilities, data.edge_index) if has_edges else None,
+        nodes=pool if has_edges else None,
+    )
+
+
+def accuracy(rows: Rows) -> float:
+    return float(torch.mean((rows.probabilities.argmax(dim=1) == rows.labels).double()))
