@@ -22,6 +22,20 @@ def raw_folders(folder: str) -> list[Path]:
     return [Path(root, folder, "raw").expanduser() for root in roots if root]
 
 
+@contextmanager
+def parsing(files: str, origin: str) -> Iterator[None]:
+    """Restate a failure to parse ``files``, and say where to get them again."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # each parser has its own errors for a damaged file
+        raise InputError(
+            f"cannot read {files}: {_first_line(error)}. "
+            f"If a file is damaged, replace it with the one from {origin}"
+        ) from error
+
+
 @dataclass(frozen=True)
 class Source:
     """Files that are published at ``address/<file>`` and kept in ``<folder>/raw/``.
@@ -43,15 +57,8 @@ class Source:
     def paths(self) -> Iterator[list[Path]]:
         """Yield a path for each file. A failure to parse them is restated with their place."""
         paths = [self.find(name) or self._download(name) for name in self.files]
-        try:
+        with parsing(", ".join(map(str, paths)), f"{self.address}/"):
             yield paths
-        except InputError:
-            raise
-        except Exception as error:  # each parser has its own errors for a damaged file
-            raise InputError(
-                f"cannot read {', '.join(map(str, paths))}: {_first_line(error)}. "
-                f"If a file is damaged, replace it with the one at {self.address}/"
-            ) from error
 
     def _download(self, name: str) -> Path:
         import pooch

@@ -15,6 +15,7 @@ from faircover.core.groups import Groups
 from faircover.plugins.datasets.edges import no_edges
 from faircover.plugins.datasets.features import encode_features
 from faircover.plugins.datasets.notes import sensitive_note
+from faircover.plugins.datasets.sources import parsing
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class TableDataset(Dataset):
         """Read the files."""
 
     def load(self) -> NodeData:
-        rows = self.read()
+        with parsing(f"the files of {type(self).__name__}", "their publisher"):
+            rows = self.read()
         wanted = [self.sensitive] if isinstance(self.sensitive, str) else self.sensitive
         chosen = dict(_attribute(rows, name) for name in wanted)
         groups = Groups.from_values({n: a.values(rows.table).to_numpy() for n, a in chosen.items()})

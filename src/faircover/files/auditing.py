@@ -66,7 +66,7 @@ def audit_file(
     if predictor:
         require(
             not classes or set(class_names(classes)) == set(predictor.classes_),
-            f"the predictor's classes are {listed(predictor.classes_)}; leave out --classes",
+            f"the predictor's classes are {listed(predictor.classes_)}; leave out --class",
         )
         auditor = predictor.auditor(**criterion)
     else:

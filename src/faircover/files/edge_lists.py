@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from torch import Tensor
 
+from faircover.core.columns import fold
 from faircover.core.errors import require, warn
 from faircover.files.formats import open_table
 from faircover.files.options import FilePath, ReadOptions
@@ -13,14 +14,7 @@ from faircover.files.table import Batch
 from faircover.files.text_table import TextTable
 from faircover.plugins.datasets.edges import undirected
 
-_USUAL_HEADERS = (
-    ("source", "target"),
-    ("src", "dst"),
-    ("from", "to"),
-    ("u", "v"),
-    ("node1", "node2"),
-    ("id1", "id2"),
-)
+_USUAL_HEADERS = {"source": "target", "src": "dst", "from": "to", "node1": "node2", "id1": "id2"}
 
 
 def read_ids(batch: Batch, column: str) -> pl.Series:
@@ -40,7 +34,8 @@ def read_ids(batch: Batch, column: str) -> pl.Series:
 
 def read_edges(path: FilePath, ids: pl.Series | None, nodes: int, options: ReadOptions) -> Tensor:
     """Read pairs of ``ids``, or of row numbers without them, as an undirected ``edge_index``."""
-    table = open_table(path, replace(options, skip_rows=None), edge_list=True)
+    options = replace(options, skip_rows=None)  # that counts the lines of the nodes' file
+    table = open_table(path, options, lambda cell: fold(cell) in _USUAL_HEADERS, edge_list=True)
     require(len(table.columns) >= 2, f"{path} needs two columns, one for each end of an edge")
     batch = table.read(table.columns[:2])
     sources, targets = (_positions(batch.text(c), ids, nodes) for c in table.columns[:2])
@@ -77,7 +72,7 @@ def _positions(ends: pl.Series, ids: pl.Series | None, nodes: int) -> pl.Series:
 def _has_header(batch: Batch, sources: pl.Series, targets: pl.Series) -> bool:
     """The first row is a header when it names no node and holds no number."""
     first = tuple((cell or "").strip() for cell in batch.frame.row(0))
-    usual = tuple(cell.lower() for cell in first) in _USUAL_HEADERS
+    usual = _USUAL_HEADERS.get(fold(first[0])) == fold(first[1])
     if sources[0] is not None or targets[0] is not None:
         if usual:
             warn(

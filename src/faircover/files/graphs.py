@@ -122,5 +122,5 @@ def _numbers_the_rows(batch: Batch, column: str) -> bool:
 def _feature(batch: Batch, column: str) -> pl.Series:
     feature = read_feature(batch, column).alias(column.strip())
     if feature.dtype == pl.String:
-        return feature.str.to_lowercase().str.replace_all(r"\s+", " ")
+        return feature.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
     return feature

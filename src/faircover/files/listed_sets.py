@@ -55,12 +55,12 @@ def listed_classes(table: Table, label: str, column: str) -> list[str]:
     require(
         not misjoined,
         f"in {table.path}, the sets hold {misjoined[:3]}, which are no labels. Join a set's "
-        "labels by |, without brackets, or name the classes with --classes",
+        "labels by |, without brackets, or name the classes with --class",
     )
     if one_sided := strangers + [name for key, name in labels.items() if key not in members]:
         warn(
             f"in {table.path}, {listed(one_sided)}: found only among the labels or only in the "
-            "sets, and counted as a class. To have a misspelling refused, give --classes"
+            "sets, and counted as a class. To have a misspelling refused, give --class"
         )
     return natural_order((members | labels).values())
 

@@ -35,6 +35,9 @@ def read_marks(batch: Batch, columns: Sequence[str]) -> NDArray[np.bool_]:
 
 def _marks(batch: Batch, column: str) -> pl.Series:
     """True for 1, false for 0, and null for anything else."""
+    cells = batch.frame[column]
+    if cells.dtype == pl.String and ((ones := cells == "1") | (cells == "0")).all():
+        return ones
     text = batch.text(column)
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.has_nulls():
@@ -77,6 +80,6 @@ def _settle_by_size(table: Table, found: dict[str, str], doubtful: list[str]) ->
     warn(
         f"no row of {table.path} has the label {listed(doubtful)}, yet "
         f"{listed([found[name] for name in doubtful])} counted as part of the sets. If that is "
-        "wrong, name the classes with --classes"
+        "wrong, name the classes with --class"
     )
     return found

@@ -42,13 +42,16 @@ def read_feature(batch: Batch, column: str) -> pl.Series:
         return series.to_physical().cast(pl.Float64)
     text = batch.text(column)
     cells = text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
-    readings = {mark: _parse_with(cells, mark) for mark in _OTHER_MARK}
+    # As accounts write them: (5) and 5- are negative.
+    amounts = cells.str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}").str.replace("[$€£]", "")
+    amounts = amounts.str.strip_chars()
+    readings = {mark: _parse_with(amounts, mark) for mark in _OTHER_MARK}
     numeric = (readings["."].is_not_null() | readings[","].is_not_null()).sum()
     # Among many numbers a few words are mistakes; among few, as in "1", "2", "3+", categories.
     needed = cells.count() * (0.9 if cells.n_unique() > FEW_VALUES else 1)
     if series.dtype != pl.String or numeric < max(1, needed):
         return text
-    numbers = readings[batch.table.decimal or _decimal_mark(batch, cells)]
+    numbers = readings[batch.table.decimal or _decimal_mark(batch, amounts)]
     if (failed := numbers.is_null() & cells.is_not_null()).any():
         raise _not_a_number(batch, cells, failed.arg_true()[0])
     return numbers
@@ -56,7 +59,6 @@ def read_feature(batch: Batch, column: str) -> pl.Series:
 
 def _parse_with(cells: pl.Series, decimal: str) -> pl.Series:
     """Null where a cell is no number with this decimal mark."""
-    cells = cells.str.strip_chars("$€£ ")
     other = _OTHER_MARK[decimal]
     plain = cells.str.replace_all(other, "", literal=True).zip_with(_grouped(cells, other), cells)
     misplaced = plain.str.contains(other, literal=True).fill_null(False)
@@ -77,7 +79,6 @@ def _grouped(cells: pl.Series, mark: str) -> pl.Series:
 
 def _decimal_mark(batch: Batch, cells: pl.Series) -> str:
     """The mark that some cell proves. Cells such as ``1,234`` alone prove nothing."""
-    cells = cells.str.strip_chars("$€£ ")
     for mark, other in _OTHER_MARK.items():
         used = cells.str.contains(mark, literal=True) & ~_grouped(cells, mark)
         if used.any() or (cells.str.count_matches(other, literal=True) > 1).any():

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO, NamedTuple, Self, TextIO
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,20 @@ BLOCK_CHARACTERS = 4_000_000
 _HEADER_WITHIN = 100
 _SEPARATORS = "\t,;|"
 _NUL = "\0"
+
+
+class _Line(NamedTuple):
+    number: int
+    separator: str
+    width: int
+    filled: list[str]
+
+    @classmethod
+    def cut(cls, number: int, text: str, separators: str) -> Self:
+        """Cut a line by whichever separator gives most cells."""
+        cuts = {s: next(csv.reader([text], delimiter=s), []) for s in separators}
+        separator, cells = max(cuts.items(), key=lambda cut: len(cut[1]))
+        return cls(number, separator, len(cells), [cell for cell in cells if cell.strip()])
 
 
 class TextTable(Table):
@@ -53,7 +67,7 @@ class TextTable(Table):
             self._refuse_nul("".join(head))
             if edge_list:
                 head = ["\n" if line.startswith("#") else line for line in head]
-            start, self._delimiter = self._find_header(head, options, marks_header, edge_list)
+            start, self._delimiter, *_ = self._find_header(head, options, marks_header, edge_list)
             reader = csv.reader(head[start:], delimiter=self._delimiter)
             header = next(reader)
         if edge_list and self._delimiter == " ":
@@ -71,26 +85,28 @@ class TextTable(Table):
         options: ReadOptions,
         marks_header: Callable[[str], bool],
         edge_list: bool,
-    ) -> tuple[int, str]:
-        """The header's position in ``head``, and the separator that cuts it into most cells."""
+    ) -> _Line:
         separators = options.separator or _SEPARATORS
         if edge_list and not options.separator and not set(separators) & set("".join(head)):
             separators = " "
         elif not options.separator and ".tsv" in self.path.suffixes and "\t" in "".join(head):
             separators = "\t"
-        rows = []
-        for number, line in enumerate(head):
-            cuts = {s: next(csv.reader([line], delimiter=s), []) for s in separators}
-            separator = max(cuts, key=lambda s: len(cuts[s]))
-            if cells := [cell for cell in cuts[separator] if cell.strip()]:
-                rows.append((number, separator, cells, len(cuts[separator])))
-        require(rows, f"{self.path} is empty" + (" below --skip-rows" if options.skip_rows else ""))
+        lines = [_Line.cut(number, text, separators) for number, text in enumerate(head)]
+        lines = [line for line in lines if line.filled]
+        require(
+            lines, f"{self.path} is empty" + (" below --skip-rows" if options.skip_rows else "")
+        )
         if options.skip_rows is not None:
-            return rows[0][:2]
-        # In an edge list, "a," is an edge that lacks an end, and must not pass for a title.
-        wide = [row for row in rows if (row[3] if edge_list else len(row[2])) > 1] or rows
-        marked = next((row for row in wide if any(map(marks_header, row[2]))), wide[0])
-        return (marked if len(marked[2]) >= len(wide[0][2]) else wide[0])[:2]
+            return lines[0]
+        widest = 1
+        for line in lines:
+            # A line as wide as the header is no title, and must not be skipped.
+            if len(line.filled) > widest and any(map(marks_header, line.filled)):
+                return line
+            widest = max(widest, len(line.filled))
+        # In an edge list, "a," is an edge that lacks an end.
+        wide = (line for line in lines if (line.width if edge_list else len(line.filled)) > 1)
+        return next(wide, lines[0])
 
     @contextmanager
     def _open(self) -> Iterator[tuple[TextIO, BinaryIO]]:
@@ -155,11 +171,10 @@ class TextTable(Table):
         filled = cells.list.join("").str.contains(r"\S")
         cells, places = cells.filter(filled), places.filter(filled)
         width, counts = len(self.columns), cells.list.len()
-        columns = (
-            cells.list.get(position, null_on_oob=True).replace("", None).alias(name)
-            for position, name in enumerate(self.columns)
-        )
-        batch = Batch(self, pl.DataFrame(list(columns)), places.to_numpy().astype(np.int64))
+        grid = cells.list.to_struct([str(column) for column in range(width)]).struct.unnest()
+        frame = grid.select(pl.when(pl.all() != "").then(pl.all()))
+        frame.columns = list(self.columns)
+        batch = Batch(self, frame, places.to_numpy().astype(np.int64))
         if (counts != width).any():
             ragged = (counts < width) | cells.list.slice(width).list.join("").str.contains(r"\S")
             if ragged.any():
@@ -176,6 +191,8 @@ class TextTable(Table):
 
     def _refuse_second_header(self, batch: Batch) -> None:
         named = [name for name in self.header if name.strip()]
+        if not (batch.frame[named[0]] == named[0]).any():
+            return
         same = batch.frame.select(pl.all_horizontal(batch.frame[n] == n for n in named)).to_series()
         if same.any():
             raise batch.error(same.arg_true()[0], "the header is repeated here; remove this line")

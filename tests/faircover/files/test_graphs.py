@@ -54,6 +54,7 @@ def test_row_numbers_are_no_features(load):
         "ann,bo\ncy,bo\nbo,ann\nbo,bo\n",
         "Source;Target;weight\nann;bo;0,5\n bo ; cy ;1\n",
         "# Friends, 2024\nann\tbo\nbo\tcy\n",
+        "Friends,\n,\nsource,target\nann,bo\nbo,cy\n",
         "ann  bo\nbo cy\n",
     ],
 )

@@ -218,7 +218,7 @@ def test_sets_in_every_form(saved, text, arguments):
 
 
 def test_a_class_that_nothing_vouches_for_is_reported(saved):
-    with pytest.warns(FaircoverWarning, match="in_c counted as part of the sets.*--classes"):
+    with pytest.warns(FaircoverWarning, match="in_c counted as part of the sets.*--class"):
         audit_file(saved("in_a,in_b,in_c,y,g\n1,0,1,a,f\n0,1,0,b,m\n"), label="y", groups=["g"])
     with pytest.warns(FaircoverWarning, match="c: found only"):
         audit_file(saved("s,y,g\na|c,a,f\nb,b,m\n"), label="y", groups=["g"], set_column="s")

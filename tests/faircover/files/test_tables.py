@@ -40,7 +40,7 @@ def read(path, **options):
         "p,group\n25%,NA\n50 %,Zoë\n",
         "Model 7\n\n" + CLEAN,
         "Model 7,,\n,,\n" + CLEAN,
-        "Model 7, March\np;group;\n0,25;NA;\n0,5;Zoë;\n",
+        "Model 7, March\np;group;n;\n0,25;NA;1;\n0,5;Zoë;2;\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
     ],
 )
@@ -78,6 +78,10 @@ def test_another_encoding_needs_its_option(saved, encoding):
     with pytest.raises(InputError, match="--encoding"):
         read(path)
     assert read(path, encoding=encoding).frame["group"][1] == "Zoë"
+
+
+def test_a_row_above_the_header_is_not_taken_for_a_title(saved):
+    assert read(saved("0.1,EU\n" + CLEAN)).table.header == ("0.1", "EU")
 
 
 def test_options_settle_the_layout(saved):
@@ -130,6 +134,7 @@ def test_columns_that_differ_by_case_are_not_confused(saved):
         (["1,5", "1.234,5", "NA"], None, [1.5, 1234.5, None]),
         (["1.5", "$1,234", "−2"], None, [1.5, 1234, -2]),
         (["1,234,567", "1 000"], None, [1234567, 1000]),
+        (["(1.5)", "2-"], None, [-1.5, -2]),
         (["1,234", "5"], ",", [1.234, 5]),
         (["1,234", "5"], ".", [1234, 5]),
         (["1", "3+"], None, ["1", "3+"]),

@@ -62,6 +62,12 @@ def test_pokec_edges_must_name_users(pokec):
         load("pokec_z")
 
 
+def test_a_file_without_its_label_is_refused(pokec):
+    (pokec / "region_job.csv").write_text(POKEC.replace("I_am_working_in_field", "field"))
+    with pytest.raises(InputError, match=r"cannot read the files of PokecZ: .*I_am_working"):
+        load("pokec_z")
+
+
 def test_census_files_as_folktables_keeps_them(raw_folder):
     folder = raw_folder("ACS") / "2018" / "1-Year"
     folder.mkdir(parents=True)
