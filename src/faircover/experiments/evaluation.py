@@ -37,9 +37,17 @@ def evaluate(
     every_metric: bool = False,
 ) -> dict[str, Any]:
     """An audit's keys and more, as JSON values. ``pools`` holds the same rows once a training."""
-    auditor = method.auditor(pools[0].classes)
-    comparisons = auditor.comparisons
+    comparisons = method.auditor(pools[0].classes).comparisons
     results = [resample(rows, method, resampling, comparisons, progress) for rows in pools]
+    return summarize(results, method, every_metric=every_metric)
+
+
+def summarize(
+    results: Sequence[Resampled], method: Method, *, every_metric: bool = False
+) -> dict[str, Any]:
+    """What ``evaluate`` returns, from each training's splits."""
+    auditor = method.auditor(results[0].rows.classes)
+    comparisons = auditor.comparisons
     chances, rows = inclusion_chances(results)
     tally = gaps.tally_of(chances, rows, comparisons)
     auditor.add(tally, rows.groups.names)
@@ -61,10 +69,10 @@ def evaluate(
     return content | {
         **method.to_dict(),
         "promise": results[0].promise,
-        "accuracy": float(np.mean([accuracy(pool) for pool in pools])),
+        "accuracy": float(np.mean([accuracy(result.rows) for result in results])),
         "coverage_gap_interval": _coverage_gap_interval(tally, level),
         "size_gap_interval": gaps.size_gap_interval(chances, rows, level),
-        "splits": resampling.splits,
+        "splits": len(results[0].splits),
         "calibration_rows": results[0].calibration_rows,
         "per_seed": [_one_training(result, comparisons) for result in results],
         "warnings": common_warnings(results) + content["warnings"],
