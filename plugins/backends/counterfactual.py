@@ -11,7 +11,7 @@ from faircover.plugins.backends.spectral import unit_norm
 
 
 class GroupAwareEncoder(nn.Module):
-    """One GCN layer on the features with the one-hot group appended.
+    """One GCN layer on the standardised features with the one-hot group appended.
 
     Standardising, and any change to the features, are applied after the weights, where the
     matrix is narrow: sparse features stay sparse.
@@ -20,16 +20,16 @@ class GroupAwareEncoder(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, graph: Graph, width: int, *, standardise: bool, spectral: bool) -> None:
+    def __init__(self, graph: Graph, width: int, *, spectral: bool) -> None:
         super().__init__()
         self.convolution = GCNLayer(graph.num_features + graph.num_groups, width)
         self.spectral = spectral
         scale, shift = standardising(graph.x)
-        self.register_buffer("scale", scale if standardise else scale.fill_(1))
-        self.register_buffer("shift", shift if standardise else shift.fill_(0))
+        self.register_buffer("scale", scale)
+        self.register_buffer("shift", shift)
 
     def weights(self) -> tuple[Tensor, Tensor]:
-        """The effective weights on the (standardised) features, and on the groups."""
+        """The effective weights on the standardised features, and on the groups."""
         weight = self.convolution.lin.weight
         weight = unit_norm(weight) if self.spectral else weight
         return weight[:, : len(self.scale)], weight[:, len(self.scale) :]

@@ -65,10 +65,10 @@ class GEAR(NodeClassifier):
         mixing: float = 0.01,
         edit_below: float = 0.1,
         generator_epochs: int = 200,
-        hidden: int = 64,
+        hidden: int = 32,
         epochs: int = 200,
         lr: float = 0.01,
-        weight_decay: float = 1e-5,
+        weight_decay: float = 0.02,
     ) -> None:
         super().__init__(epochs, lr, weight_decay)
         require_rate(similarity=similarity)
@@ -89,7 +89,7 @@ class GEAR(NodeClassifier):
         self.decoder = generator.decoder()
         self.require_finite(self.decoder.content)
         self.counterfactuals = counterfactual_graphs(graph, self.decoder, self.edit_below)
-        self.encoder = GroupAwareEncoder(graph, self.hidden, standardise=False, spectral=False)
+        self.encoder = GroupAwareEncoder(graph, self.hidden, spectral=False)
         self.head = SpectralLinear(self.hidden, graph.num_classes)
 
     def make_batch(self, seeds: Tensor, fan_out: int) -> Batch:
@@ -113,9 +113,8 @@ class GEAR(NodeClassifier):
     def imagine(self, view: Batch) -> Tensor:
         """The seeds' representations in a counterfactual graph, with its generated features."""
         on_features, on_groups = self.encoder.weights()
-        decoded = (on_features * self.encoder.scale) @ self.decoder.weight
+        decoded = on_features @ self.decoder.weight
         generated = self.decoder.inputs(view.nodes, view.groups) @ decoded.T
-        generated = generated + on_features @ self.encoder.shift
         observed = self.encoder.project(view, on_features)
         projected = (1 - self.mixing) * observed + self.mixing * generated
         return self.encoder.aggregate(projected, view.groups, on_groups, view)

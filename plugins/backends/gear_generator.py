@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from faircover.plugins.backends.batch import Batch
 from faircover.plugins.backends.encoder import Encoder
-from faircover.plugins.backends.features import project
+from faircover.plugins.backends.features import project, standardising
 from faircover.plugins.backends.graph import Graph
 from faircover.plugins.backends.layers import GCNLayer
 from faircover.plugins.backends.links import one_direction, shuffled_products
@@ -37,7 +37,7 @@ class Decoder(nn.Module):
             self.register_buffer(name, value.detach(), persistent=False)
 
     def inputs(self, nodes: Tensor, groups: Tensor) -> Tensor:
-        """What ``weight`` turns into the features of ``nodes``, were they in ``groups``."""
+        """What ``weight`` turns into the standardised features of ``nodes``, were they in ``groups``."""
         return _with_groups(self.content[nodes], groups, len(self.affinity))
 
     def edge_probabilities(self, edges: Pattern, groups: Tensor) -> Tensor:
@@ -52,6 +52,9 @@ class Generator(LightningModule):
     The decoders are told the groups, so whatever depends on them comes from that input.
     """
 
+    scale: Tensor
+    shift: Tensor
+
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.graph = graph
@@ -62,6 +65,9 @@ class Generator(LightningModule):
         self.features = nn.Linear(_WIDTH + groups, features, bias=False)
         self.half_affinity = nn.Parameter(torch.zeros(groups, groups))
         self.adversary = nn.Linear(2 * _WIDTH, groups)
+        scale, shift = standardising(graph.x)
+        self.register_buffer("scale", scale)
+        self.register_buffer("shift", shift)
 
     @property
     def affinity(self) -> Tensor:
@@ -102,13 +108,15 @@ class Generator(LightningModule):
         )
 
     def _feature_error(self, batch: Batch, content: Tensor) -> Tensor:
-        """Mean squared error, up to a constant, without forming the dense reconstruction."""
+        """Mean squared error on standardised features, less a constant. Nothing dense is formed."""
         inputs = _with_groups(content, batch.groups, self.graph.num_groups)
         weight = self.features.weight
         with torch.autocast(self.device.type, enabled=False):
             inputs = inputs.to(weight.dtype)
             squares = ((inputs.T @ inputs) * (weight.T @ weight)).sum()
-            overlap = (inputs * project(batch.x, weight.T)).sum()
+            overlap = (
+                inputs * (project(batch.x, weight.T * self.scale) + self.shift @ weight)
+            ).sum()
         return (squares - 2 * overlap) / (len(inputs) * len(weight))
 
     def _edge_error(self, edges: Pattern, structure: Tensor, groups: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Data loaders that Lightning can shard."""
 
-import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -44,4 +43,8 @@ def single_loader(item: object) -> DataLoader[Any]:
 def fresh_loader(draw: Callable[[], object]) -> DataLoader[Any]:
     """Yields one new ``draw()`` an epoch, and under DDP a different one in each process."""
     draws: Any = [draw]
-    return DataLoader(draws, batch_size=None, collate_fn=operator.call)
+    return DataLoader(draws, batch_size=None, collate_fn=_call)
+
+
+def _call(draw: Any) -> Any:
+    return draw()

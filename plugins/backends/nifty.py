@@ -61,7 +61,7 @@ class NIFTY(NodeClassifier):
 
     def build(self, graph: Graph, settings: TrainingSettings) -> None:
         width = self.hidden
-        self.encoder = GroupAwareEncoder(graph, width, standardise=True, spectral=True)
+        self.encoder = GroupAwareEncoder(graph, width, spectral=True)
         self.head = SpectralLinear(width, graph.num_classes)
         self.projector = nn.Sequential(*_two_layers(width), nn.BatchNorm1d(width))
         self.predictor = nn.Sequential(*_two_layers(width))

@@ -76,7 +76,7 @@ class Pattern:
 
     def inner_products(self, left: Tensor, right: Tensor) -> Tensor:
         """``left[r] · right[c]`` for each entry ``(r, c)``."""
-        products: Tensor = _InnerProducts.apply(self, left, right.to(left.dtype))
+        products: Tensor = _InnerProducts.apply(self, left, right.to(left.dtype))  # type: ignore[no-untyped-call]
         return products
 
 
@@ -97,7 +97,7 @@ class SparseMatrix:
         return self.pattern.height, self.pattern.width
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        product: Tensor = _Product.apply(self.pattern, self.values.to(dense.dtype), dense)
+        product: Tensor = _Product.apply(self.pattern, self.values.to(dense.dtype), dense)  # type: ignore[no-untyped-call]
         return product
 
     def top(self, height: int, width: int) -> "SparseMatrix":
