@@ -43,8 +43,8 @@ class FairGNN(NodeClassifier):
         hidden: int = 64,
         layers: int = 2,
         dropout: float = 0.5,
-        epochs: int = 200,
-        lr: float = 0.01,
+        epochs: int = 400,
+        lr: float = 0.003,
         weight_decay: float = 1e-5,
     ) -> None:
         super().__init__(epochs, lr, weight_decay)
