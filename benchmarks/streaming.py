@@ -18,8 +18,10 @@ import numpy as np
 import polars as pl
 
 from faircover.core.predictor import ConformalPredictor
+from faircover.files.auditing import audit_file
 from faircover.files.formats import write_table
-from faircover.files.predictions import audit_file, calibrate_file, predict_file, read_held_out
+from faircover.files.held_out import calibrate_file, read_held_out
+from faircover.files.predicting import predict_file
 
 CLASSES = ("a", "b", "c", "d")
 FORMATS = ("csv", "csv.gz", "parquet")

@@ -13,15 +13,12 @@ from faircover.core.audit import audit
 from faircover.core.errors import FaircoverWarning, InputError
 from faircover.core.groups import Groups
 from faircover.core.predictor import ConformalPredictor
+from faircover.core.strategy import Promise, Strategy
 from faircover.files import text_table
+from faircover.files.auditing import audit_file
 from faircover.files.formats import write_table
-from faircover.files.predictions import (
-    audit_file,
-    calibrate_file,
-    predict_file,
-    read_held_out,
-    write_held_out,
-)
+from faircover.files.held_out import calibrate_file, read_held_out, write_held_out
+from faircover.files.predicting import predict_file
 
 CLASSES = ("1", "2", "10")
 P, IN = [f"p_{name}" for name in CLASSES], [f"in_{name}" for name in CLASSES]
@@ -173,6 +170,28 @@ def test_named_columns_are_no_classes(frame, written):
     assert (held_out.features["p_age"][0], held_out.features["sex"][0]) == (1.5, frame["sex"][0])
 
 
+class ByAge(Strategy):
+    """Full sets from the age of 50, and empty ones below."""
+
+    uses_features = True
+
+    def fit(self, rows, score, goal):
+        return Promise("nothing")
+
+    def predict(self, rows, score):
+        return torch.tensor(rows.features["age"] >= 50)[:, None].expand(-1, len(rows.classes))
+
+
+def test_features_are_found_by_their_remembered_names(frame, written, small_batches, out):
+    aged = frame.with_columns(age=pl.int_range(200))
+    held_out = read_held_out(written(aged), label="label", features=["AGE"])
+    predictor = calibrate_file(ConformalPredictor(strategy=ByAge()), held_out)
+    counts = predict_file(predictor, written(aged), out)
+    assert (counts.empty, counts.full) == (50, 150)
+    with pytest.raises(InputError, match="no column 'age'"):
+        predict_file(predictor, written(frame), out)
+
+
 def test_a_continuous_group_is_refused(frame, written):
     with pytest.raises(InputError, match="continuous column"):
         read_held_out(written(frame), label="label", groups=["zip"])
@@ -275,7 +294,7 @@ def test_real_predictions(real_predictions, out):
 
 def test_files_need_neither_pyg_nor_lightning():
     code = (
-        "import sys; from faircover.files import graphs, predictions, pyg;"
+        "import sys; from faircover.files import auditing, graphs, held_out, pyg;"
         "print(sorted({'torch_geometric', 'pytorch_lightning'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
