@@ -74,7 +74,8 @@ class FairVGNN(NodeClassifier):
             self._descend(self.classifier_loss(batch, masks))
         for _ in range(self.steps):
             self._descend(self.mask_loss(batch))
-        limit = self.clamp * masks.mean(dim=0)
+        # Each rank drew its own masks, and their weights must stay equal.
+        limit = self.clamp * self.trainer.strategy.reduce(masks.mean(dim=0), reduce_op="mean")
         with torch.no_grad():
             self.encoder.lin.weight.clamp_(-limit, limit)
 

@@ -132,7 +132,7 @@ def _trainer(
             num_sanity_val_steps=0,
             **launch,
         )
-    except (MisconfigurationException, ValueError) as error:
+    except (MisconfigurationException, RuntimeError, ValueError) as error:
         raise InputError(
             f"cannot train with accelerator={settings.accelerator}, devices={settings.devices}, "
             f"num_nodes={settings.num_nodes}: {error}"
