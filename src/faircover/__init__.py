@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from faircover.core.threshold import conformal_threshold
     from faircover.experiments.compare import compare
     from faircover.experiments.run import run
+    from faircover.studies.study import study
 
     __version__: str
 
@@ -43,6 +44,7 @@ _MODULES = {
     "core.threshold": "conformal_threshold",
     "experiments.compare": "compare",
     "experiments.run": "run",
+    "studies.study": "study",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
@@ -79,6 +81,7 @@ __all__ = [
     "register",
     "resolve",
     "run",
+    "study",
 ]
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt name
@@ -86,6 +89,8 @@ if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt
     def __getattr__(name: str) -> Any:
         if name == "__version__":
             return import_module("importlib.metadata").version(__name__)
+        if name == "plots":
+            return import_module(f"{__name__}.plots")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

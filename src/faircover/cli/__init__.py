@@ -16,6 +16,7 @@ from faircover.cli.output import BAD_INPUT, CRASHED, say, show_warning
 from faircover.cli.plugins import plugins
 from faircover.cli.predict import predict
 from faircover.cli.run import run
+from faircover.cli.study import study
 from faircover.core.errors import InputError
 
 app = typer.Typer(
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run, calibrate, predict, audit, compare, plugins):
+for command in (run, calibrate, predict, audit, compare, study, plugins):
     app.command()(command)
 
 

@@ -1,7 +1,7 @@
 """``faircover compare``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
@@ -9,6 +9,11 @@ from faircover.cli import options as o
 from faircover.cli.output import check_outputs, emit, working, write_html
 from faircover.core.errors import require
 from faircover.files.options import ReadOptions
+
+if TYPE_CHECKING:
+    from faircover.experiments.compare_report import CompareReport
+
+_REPORT, _RESULTS, _PLOT = "report.json", "results.csv", "tradeoff.png"
 
 
 def compare(
@@ -42,7 +47,7 @@ def compare(
         Path | None, Option(help="Draw set size against gap: a .png, .svg or .pdf file.")
     ] = None,
     out: Annotated[
-        Path | None, Option(help="A folder for report.json, results.csv and the plot.")
+        Path | None, Option(help="A folder for report.json, results.csv and tradeoff.png.")
     ] = None,
     html: o.Html = None,
     as_json: o.Json = False,
@@ -60,7 +65,7 @@ def compare(
     )
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    check_outputs([plot, html], [file])
+    check_outputs([plot, html, *((out / _REPORT, out / _RESULTS) if out else ())], [file])
 
     from faircover.cli.held_out import to_rows
     from faircover.experiments.compare import DEFAULT_CLOSENESS, compare_rows
@@ -87,3 +92,18 @@ def compare(
         )
     emit(report, as_json)
     write_html(report, html, [file], context.params)
+    _write_files(report, plot, out)
+
+
+def _write_files(report: "CompareReport", plot: Path | None, out: Path | None) -> None:
+    if not (plot or out):
+        return
+    from faircover import plots
+    from faircover.core.saved import write_document
+    from faircover.reporting.spreadsheet import write_records
+
+    if out:
+        write_document(out / _REPORT, report.to_dict())
+        write_records(out / _RESULTS, report.records())
+    for path in filter(None, [plot, out and out / _PLOT]):
+        plots.save(plots.tradeoff(report), path)

@@ -1,0 +1,91 @@
+"""``faircover study``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from faircover.cli import options as o
+from faircover.cli.output import check_outputs, emit, working, write_html
+from faircover.core.errors import require
+
+Names = list[str] | None
+Numbers = list[float] | None
+
+
+def study(
+    context: Context,
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="A study file in TOML. Flags override it.")
+    ] = None,
+    dataset: Annotated[Names, Option(help="A data set. Repeatable.")] = None,
+    model: Annotated[Names, Option(help="A backend. Repeatable; gcn by default.")] = None,
+    score: Annotated[Names, Option(help="A score. Repeatable; aps by default.")] = None,
+    strategy: Annotated[Names, Option(help="A strategy. Repeatable; marginal by default.")] = None,
+    alpha: Annotated[Numbers, Option(help="An error rate. Repeatable; 0.1 by default.")] = None,
+    metric: o.Metric = None,
+    closeness: Annotated[
+        Numbers, Option(help="A closeness, for strategies that enforce --metric. Repeatable.")
+    ] = None,
+    positive_label: o.PositiveLabel = None,
+    seed: Annotated[int | None, Option(help="The first seed; 0 by default.")] = None,
+    seeds: Annotated[int | None, Option(help="Trainings of each model; 1 by default.")] = None,
+    splits: Annotated[
+        int | None, Option(help="Calibration and test splits of each training; 100 by default.")
+    ] = None,
+    calibration_size: Annotated[
+        float | None,
+        Option(help="The share of held-out rows that calibrate (0.5), or from 1 up their number."),
+    ] = None,
+    devices: o.Devices = 1,
+    accelerator: o.Accelerator = "auto",
+    num_nodes: o.NumNodes = 1,
+    precision: o.Precision = "32-true",
+    batch_size: o.BatchSize = None,
+    fan_out: o.FanOut = 10,
+    out: Annotated[
+        Path | None, Option(help="A folder for tables, figures and the cache that resumes a study.")
+    ] = None,
+    html: o.Html = None,
+    as_json: o.Json = False,
+) -> None:
+    """Measure a grid of data sets, models, scores and strategies.
+
+    Each model is trained once a seed. Run the same command again to resume from --out.
+
+    \b
+    Examples:
+      faircover study --dataset cora --dataset citeseer --model gcn --model bemap --out results
+      faircover study my_study.toml --out results --html results/report.html
+    """
+    require(file or dataset, "give a study file, or at least one --dataset")
+    into_out = html and out and html.resolve().parent == out.resolve() and not out.exists()
+    check_outputs([None if into_out else html], [file, out])
+
+    from faircover.core.backend import TrainingSettings
+    from faircover.plugins.backends.ranks import is_main_process
+    from faircover.studies import study as studies
+
+    keys = {
+        "datasets": dataset,
+        "models": model,
+        "scores": score,
+        "strategies": strategy,
+        "alphas": alpha,
+        "metrics": metric,
+        "closeness": closeness,
+        "positive_labels": positive_label,
+        "seed": seed,
+        "seeds": seeds,
+        "splits": splits,
+        "calibration_size": calibration_size,
+    }
+    with working() as progress:
+        settings = TrainingSettings(
+            0, accelerator, devices, num_nodes, precision, batch_size, fan_out, progress
+        )
+        given = {key: value for key, value in keys.items() if value not in (None, [])}
+        report = studies.study(file, out=out, settings=settings, **given)
+    if is_main_process():
+        emit(report, as_json)
+        write_html(report, html, [file], context.params)

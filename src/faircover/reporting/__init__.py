@@ -1,0 +1,1 @@
+"""Reports as files to hand over: an HTML page, Markdown, LaTeX and CSV."""

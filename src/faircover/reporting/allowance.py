@@ -1,0 +1,41 @@
+"""How one comparison is shown against the closeness, in the plots and on the page."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+
+from faircover.core.errors import PluginError
+from faircover.core.registry import registry
+
+
+def comparison_name(comparison: Mapping[str, Any]) -> str:
+    label = "True label" if comparison["label"] is None else f"Label {comparison['label']}"
+    return f"{label}, {comparison['cell']}"
+
+
+def allowed_range(
+    metric: str, comparison: Mapping[str, Any], closeness: float | None
+) -> tuple[float, float] | None:
+    """Rates whose gap is exactly ``closeness``, centred on the observed extremes.
+
+    The observed gap is within the closeness just when every rate lies in this range. The metric
+    says what a gap is, so a ratio gets a narrower range than a difference.
+    """
+    rates = [cell["rate"] for cell in comparison["groups"].values() if cell["rate"] is not None]
+    if closeness is None or not rates:
+        return None
+    try:
+        contrast = registry.resolve("metric", metric).contrast
+    except PluginError:  # an instance that was never registered: its kind of gap is unknown
+        return None
+    middle = (min(rates) + max(rates)) / 2
+
+    def excess(half: float) -> float:
+        return float(contrast.spread(np.array(middle - half), np.array(middle + half))) - closeness
+
+    if not excess(0) < 0 < excess(1):
+        return None
+    half = brentq(excess, 0, 1)
+    return middle - half, middle + half

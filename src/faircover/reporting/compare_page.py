@@ -1,0 +1,62 @@
+"""The page of ``compare``."""
+
+from faircover.core.contrast import ROUNDING
+from faircover.core.display import Table, figure
+from faircover.experiments.compare_report import CompareReport
+from faircover.plots import tradeoff
+from faircover.reporting.parts import Facts, Page, Picture, Section
+
+
+def compare_page(report: CompareReport) -> Page:
+    limits = sorted({result["closeness"] for result in report.results} - {None})
+    picture = Picture.of(tradeoff(report), tradeoff(report, narrow=True))
+    return Page(
+        "Comparison of strategies",
+        None,
+        "What a smaller gap costs in set size",
+        [*(_cheapest(report, limit) for limit in limits), report.caveat()],
+        [
+            Section("Set size against gap", [picture, report.result_table()]),
+            Section("Coverage and set size between groups", [_group_gaps(report)]),
+        ],
+        [text.removeprefix("Warning: ") for text in report.remarks()],
+        [
+            report.introduction(),
+            "The model is taken not to have been trained or tuned on these rows. Each promise "
+            "holds for new rows drawn like them.",
+            Facts("Rows in each group", [(name, f"{n:,}") for name, n in report.groups.items()]),
+        ],
+    )
+
+
+def _cheapest(report: CompareReport, limit: float) -> str:
+    met = [
+        result
+        for result in report.results
+        if result["closeness"] in (None, limit)
+        and result["gap"] is not None
+        and result["gap"] <= limit + ROUNDING
+    ]
+    if not met:
+        return f"No strategy kept its mean held-out gap within {limit:g}."
+    best = min(met, key=lambda result: result["mean_size"])
+    need = " It needs each new row's group." if best["groups_at_prediction"] else ""
+    return (
+        f"Of the strategies whose mean held-out gap was within {limit:g}, {best['strategy']} had "
+        f"the smallest sets: {best['mean_size']:.2f} labels, at a gap of {best['gap']:.3f}. What "
+        f"it promises: {best['guarantee']}.{need}"
+    )
+
+
+def _group_gaps(report: CompareReport) -> Table:
+    rows = [
+        [
+            result["strategy"],
+            "-" if result["closeness"] is None else f"{result['closeness']:g}",
+            figure(result["coverage_gap"]),
+            figure(result["size_gap"], 2),
+        ]
+        for result in report.results
+    ]
+    header = ["strategy", "c", "coverage gap", "size gap"]
+    return Table("Largest gaps in one split, on average", header, rows)

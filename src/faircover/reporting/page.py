@@ -1,0 +1,67 @@
+"""A report as one HTML page that needs no network and no script."""
+
+import os
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+
+from faircover.core.audit_report import AuditReport
+from faircover.core.display import Report, figure, printable, span
+from faircover.core.errors import InputError
+from faircover.core.files import atomic_path
+from faircover.experiments.compare_report import CompareReport
+from faircover.experiments.run_report import RunReport
+from faircover.reporting.audit_page import audit_page, run_page
+from faircover.reporting.parts import Page
+from faircover.reporting.provenance import provenance
+from faircover.studies.report import StudyReport
+
+
+def write_page(
+    report: Report,
+    path: str | os.PathLike[str],
+    *,
+    inputs: Sequence[Path] = (),
+    options: Mapping[str, Any] | None = None,
+) -> None:
+    """Write the report of ``audit``, ``run``, ``compare`` or ``study`` as a page, atomically.
+
+    The page records the checksums of the files in ``inputs``, and the ``options``.
+    """
+    environment = Environment(
+        loader=FunctionLoader(lambda name: (files(__package__) / name).read_text("utf-8")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # Control characters in a name are spelled out, so that none can reorder the text.
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters.update(figure=figure, span=span, kind=lambda part: type(part).__name__)
+    text = environment.get_template("page.html.jinja").render(
+        page=_page_of(report), provenance=provenance(inputs, options or {})
+    )
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def _page_of(report: Report) -> Page:
+    if isinstance(report, RunReport):
+        return run_page(report)
+    if isinstance(report, AuditReport):
+        return audit_page(report)
+    # These two have plots, and so load matplotlib.
+    if isinstance(report, CompareReport):
+        from faircover.reporting.compare_page import compare_page
+
+        return compare_page(report)
+    if isinstance(report, StudyReport):
+        from faircover.reporting.study_page import study_page
+
+        return study_page(report)
+    raise InputError(
+        f"a page needs the report of audit, run, compare or study, not {type(report).__name__}"
+    )
