@@ -15,6 +15,12 @@ _STRATEGIES = [
         "delta classwise bounds",
     ),
     (
+        "tilted",
+        "tilted.strategy:Tilted",
+        "As certified, with smaller sets from a score learned to be fair",
+        "delta classwise bounds use_groups",
+    ),
+    (
         "conditional",
         "overlapping:Conditional",
         "Coverage in each of several overlapping groups",

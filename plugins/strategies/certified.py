@@ -19,6 +19,5 @@ class Certified(Certifying):
 
     def fit(self, rows: Rows, score: Score, goal: Goal) -> Promise:
         pilot, rest = rows.split(PILOT_SHARE)
-        pilot_scores = score.table(pilot) if len(pilot) else pilot.probabilities
-        walks = plan_walks(pilot_scores, pilot, goal, self.classwise)
+        walks = plan_walks(pilot, score, goal, self.classwise)
         return self.certify(score.table(rest), rest, walks, goal)

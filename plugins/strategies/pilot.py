@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
 
 from faircover.core.bounds import Array
 from faircover.core.metric import Criterion
 from faircover.core.rows import Rows
+from faircover.core.score import Score
 from faircover.core.strategy import Goal
 from faircover.plugins.strategies.curves import Curve, build_curves
 from faircover.plugins.strategies.walks import Walk
@@ -34,7 +34,7 @@ def curves_of(curves: Sequence[Curve], label: int | None) -> list[Curve]:
     return [curve for curve in curves if label is None or curve.comparison.label == label]
 
 
-def plan_walks(scores: Tensor, pilot: Rows, goal: Goal, classwise: bool) -> list[Walk]:
+def plan_walks(pilot: Rows, score: Score, goal: Goal, classwise: bool) -> list[Walk]:
     """Start at full sets, and again near the coverage threshold unless that is clearly unfair.
 
     The gap often peaks between the two, and would stop a walk from the top alone.
@@ -43,6 +43,7 @@ def plan_walks(scores: Tensor, pilot: Rows, goal: Goal, classwise: bool) -> list
     labels = walk_labels(criterion, classwise)
     if not len(pilot):
         return [Walk(label, np.empty(0), np.empty(0)) for label in labels]
+    scores = score.table(pilot)
     table = scores.cpu().numpy()
     true_scores = table[np.arange(len(table)), pilot.labels.cpu().numpy()]
     curves = build_curves(scores, pilot, criterion.comparisons)

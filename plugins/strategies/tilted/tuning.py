@@ -1,0 +1,118 @@
+"""Everything that ``tilted`` learns and chooses, from the tuning rows alone."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from faircover.core.bounds import Array
+from faircover.core.rows import Rows
+from faircover.core.score import Score
+from faircover.core.strategy import Goal
+from faircover.plugins.strategies.tilted.objective import Objective
+from faircover.plugins.strategies.tilted.outlook import Outlook
+from faircover.plugins.strategies.tilted.proxy import Proxy
+from faircover.plugins.strategies.tilted.rehearsal import Plan, Rehearsal
+from faircover.plugins.strategies.tilted.score import Tilt, list_cells, lottery, margin_terms
+from faircover.plugins.strategies.walks import Walk
+
+# In standard errors above the coverage threshold.
+_FITTED_AT, _CENTRE, _ANCHOR = 0.5, 1.0, 2.5
+# A tilt leans on a proxy of the group, and flatters itself on the rows that fitted it.
+_FAIR_ALREADY = 1.02
+_LEAST_GAIN = 0.99
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The score to certify, None for the plain one, and its walks."""
+
+    tilt: Tilt | None
+    walks: list[Walk]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """``ratio`` is the number of certifying rows for each of ``rows``. There is a walk for each
+    of ``walk_labels``, and they share ``delta``.
+    """
+
+    rows: Rows
+    score: Score
+    goal: Goal
+    ratio: float
+    walk_labels: list[int | None]
+    delta: float
+    use_groups: bool
+
+    def choose(self) -> Choice:
+        """The tilt, unless the plain score is expected to cost next to nothing, or no more."""
+        proxy = Proxy.fit(self.rows)
+        plain = self.score.table(self.rows).cpu().numpy().T
+        guess = proxy.read(self.rows)[1][:, self._labels, np.arange(len(self.rows))]
+        rehearsal = self._rehearsal(guess)
+        starts = [rehearsal.near_coverage(plain, errors) for errors in (_ANCHOR, _CENTRE)]
+        plans = [rehearsal.plan(plain, label, *starts) for label in self.walk_labels]
+        plain_size = _size(rehearsal, plain, plans)
+        if plain_size > _FAIR_ALREADY * rehearsal.coverage_size(plain):
+            # Sets that depend on the group itself cannot be judged through a guess at it.
+            rehearsal = self._rehearsal(None) if self.use_groups else rehearsal
+            tilt, tilted_plans, size = self._plan(self._fit(proxy, plain, rehearsal), rehearsal)
+            if size < _LEAST_GAIN * plain_size:
+                return Choice(tilt, [plan.walk for plan in tilted_plans])
+        return Choice(None, [plan.walk for plan in plans])
+
+    @property
+    def _labels(self) -> Array:
+        return self.rows.labels.cpu().numpy()
+
+    def _rehearsal(self, guess: Array | None) -> Rehearsal:
+        criterion = self.goal.criterion
+        outlooks = [
+            Outlook.of(comparison, criterion.closeness, self.rows, guess, self.ratio)
+            for comparison in criterion.comparisons
+        ]
+        level = self.delta / len(self.walk_labels)
+        inflation = math.sqrt(1 + 1 / self.ratio)
+        return Rehearsal(self._labels, outlooks, self.goal.alpha, level, inflation)
+
+    def _fit(self, proxy: Proxy, plain: Array, rehearsal: Rehearsal) -> Tilt:
+        alpha, criterion = self.goal.alpha, self.goal.criterion
+        cells = list_cells(criterion.comparisons, len(plain))
+        joint = proxy.joint(self.rows, self.use_groups)
+        terms = margin_terms(joint, cells, plain if self.score.needs_graph else None)
+        # Each cell's term becomes a ratio to its mean, which makes its weight a price in size.
+        units = np.maximum(np.abs(terms).mean(axis=2), 1 / len(self.rows))
+        units[:, :2] = 1.0
+        error = rehearsal.inflation * math.sqrt(alpha * (1 - alpha) / len(self.rows))
+        weights = Objective(
+            terms / units[:, :, None],
+            plain == -np.inf,
+            self._labels,
+            rehearsal.outlooks,
+            criterion.closeness,
+            coverage=min(1 - alpha + _FITTED_AT * error, 1 - alpha / 2),
+            errors=-float(ndtri(0.8 * rehearsal.level)),
+        ).minimise()
+        return Tilt(proxy, self.use_groups, cells, weights / units, 0.0, np.zeros(len(plain), bool))
+
+    def _plan(self, tilt: Tilt, rehearsal: Rehearsal) -> tuple[Tilt, list[Plan], float]:
+        """Decide for each label whether it enters by lot past the anchor, or in order."""
+        scores = tilt.table(self.rows, self.score).numpy().T
+        anchor, centre = (max(0.0, rehearsal.near_coverage(scores, e)) for e in (_ANCHOR, _CENTRE))
+        drawn = lottery(scores, anchor, self.rows)
+        by_lot, plans = tilt.by_lot.copy(), []
+        for label in self.walk_labels:
+            in_order, at_random = (
+                rehearsal.plan(s, label, anchor, centre) for s in (scores, drawn)
+            )
+            by_lot[slice(None) if label is None else label] = at_random.size < in_order.size
+            plans.append(min(in_order, at_random, key=lambda plan: plan.size))
+        return replace(tilt, anchor=anchor, by_lot=by_lot), plans, _size(rehearsal, scores, plans)
+
+
+def _size(rehearsal: Rehearsal, scores: Array, plans: list[Plan]) -> float:
+    """The expected mean size: the planned labels, and the others at the coverage threshold."""
+    planned = sum(rehearsal.coverage_size(scores, plan.walk.label) for plan in plans)
+    return rehearsal.coverage_size(scores) - planned + sum(plan.size for plan in plans)
