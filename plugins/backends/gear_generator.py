@@ -37,7 +37,7 @@ class Decoder(nn.Module):
             self.register_buffer(name, value.detach(), persistent=False)
 
     def inputs(self, nodes: Tensor, groups: Tensor) -> Tensor:
-        """What ``weight`` turns into the standardised features of ``nodes``, were they in ``groups``."""
+        """What ``weight`` maps to the standardised features of ``nodes`` in ``groups``."""
         return _with_groups(self.content[nodes], groups, len(self.affinity))
 
     def edge_probabilities(self, edges: Pattern, groups: Tensor) -> Tensor:

@@ -72,6 +72,8 @@ class Pattern:
         return self._tops[height, width]
 
     def to(self, device: torch.device) -> "Pattern":
+        if self.columns.device == device:
+            return self  # with its transpose
         return Pattern(self.pointers.to(device), self.columns.to(device), self.width)
 
     def inner_products(self, left: Tensor, right: Tensor) -> Tensor:

@@ -93,6 +93,12 @@ def _spawns(settings: TrainingSettings) -> bool:
     return world_size(settings) > 1 and launched_processes() == 1
 
 
+def _accelerator(settings: TrainingSettings) -> str:
+    # Apple's GPU lacks some operators that these models use, so it must be asked for by name.
+    on_apple = settings.accelerator == "auto" and torch.backends.mps.is_available()
+    return "cpu" if on_apple else settings.accelerator
+
+
 class _QuietDDP(DDPStrategy):
     def setup_environment(self) -> None:
         silence_lightning()  # a spawned process starts with Lightning's own log levels
@@ -119,7 +125,7 @@ def _trainer(
     precision: Any = settings.precision
     try:
         return Trainer(
-            accelerator=settings.accelerator,
+            accelerator=_accelerator(settings),
             devices=settings.devices,
             num_nodes=settings.num_nodes,
             precision=precision,
