@@ -1,0 +1,43 @@
+"""Carries results out of the processes of ``ddp_spawn``, which return no attributes."""
+
+import json
+import os
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+from faircover.core.files import atomic_path
+
+
+class Handover:
+    """A private file that a child process writes, and its parent or a later child reads."""
+
+    def __init__(self) -> None:
+        self._parent = os.getpid()
+        # No hook runs in the parent, so the folder must exist before it is known to be needed.
+        self._file = Path(tempfile.mkdtemp(prefix="faircover-"), "results.json")
+        weakref.finalize(self, _remove, self._file.parent, self._parent)
+
+    @property
+    def in_parent(self) -> bool:
+        return os.getpid() == self._parent
+
+    def send(self, results: dict[str, Any]) -> None:
+        if not self.in_parent and self._file.parent.is_dir():
+            with atomic_path(self._file) as scratch:
+                scratch.write_text(json.dumps(results), encoding="utf-8")
+
+    def receive(self) -> dict[str, Any] | None:
+        if not self._file.exists():
+            return None
+        results: dict[str, Any] = json.loads(self._file.read_text(encoding="utf-8"))
+        if self.in_parent:
+            self._file.unlink()
+        return results
+
+
+def _remove(folder: Path, parent: int) -> None:
+    if os.getpid() == parent:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,61 @@
+"""Runs a module over a loader as Lightning's test loop would, and leaves no trace in training."""
+
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.trainer.states import RunningStage
+from pytorch_lightning.utilities.model_helpers import is_overridden
+from pytorch_lightning.utilities.seed import isolate_rng
+
+
+def attached_trainer(module: LightningModule) -> Trainer | None:
+    try:
+        return module.trainer
+    except RuntimeError:
+        return None
+
+
+@contextmanager
+def as_in_testing(module: LightningModule, trainer: Trainer | None, seed: int) -> Iterator[None]:
+    """Evaluation mode and the trainer's device, with random streams of their own."""
+    with ExitStack() as undo:
+        undo.enter_context(isolate_rng(include_cuda=torch.cuda.is_initialized()))
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(seed)
+        undo.enter_context(torch.no_grad())
+        for part in module.modules():
+            undo.callback(setattr, part, "training", part.training)
+        module.eval()
+        if trainer is not None:
+            # Data hooks often augment a batch if trainer.training is set.
+            undo.callback(setattr, trainer.state, "stage", trainer.state.stage)
+            trainer.state.stage = RunningStage.TESTING
+            if module.device != trainer.strategy.root_device:  # fit ends on the CPU
+                undo.callback(module.to, module.device)
+                module.to(trainer.strategy.root_device)
+        yield
+
+
+def on_device(
+    loader: Iterable[Any], module: LightningModule, trainer: Trainer | None
+) -> Iterator[Any]:
+    """The batches, through the transfer hooks of the data module or else of the module."""
+    datamodule = getattr(trainer, "datamodule", None)
+
+    def hook(name: str) -> Any:
+        return getattr(datamodule if is_overridden(name, datamodule) else module, name)
+
+    for batch in loader:
+        if trainer is not None:
+            batch = trainer.precision_plugin.convert_input(batch)
+        batch = hook("on_before_batch_transfer")(batch, 0)
+        batch = hook("transfer_batch_to_device")(batch, module.device, 0)
+        yield hook("on_after_batch_transfer")(batch, 0)

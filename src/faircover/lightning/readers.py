@@ -1,0 +1,213 @@
+"""Ways to say how a batch gives logits, labels, groups and ids."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+
+from faircover.core.columns import as_array
+from faircover.core.dataset import UNLABELLED
+from faircover.core.errors import InputError, require
+from faircover.plugins.backends.batch import Batch
+
+Part = Literal["train", "validation", "calibration", "test"]
+Key = int | str
+ReadFunction = Callable[[Any, Any], Mapping[str, Any]]
+
+
+class Reader(ABC):
+    """Turns batches into rows."""
+
+    @abstractmethod
+    def read(self, module: LightningModule, batch: Any, part: Part) -> Mapping[str, Any]:
+        """Run the module: ``logits`` and ``labels``, with any other columns of the rows."""
+
+    def row_ids(self, batch: Any, part: Part) -> Any:
+        """The ids of the rows whose labels a batch uses, without running the module; or None."""
+        if isinstance(batch, Batch):
+            return batch.seeds[batch.labels != UNLABELLED]
+        return batch.get("ids") if isinstance(batch, Mapping) else None
+
+
+class PredictStep(Reader):
+    """The dictionary that the module's ``predict_step`` returns."""
+
+    def read(self, module: LightningModule, batch: Any, part: Part) -> Mapping[str, Any]:
+        require(
+            type(module).predict_step is not LightningModule.predict_step,
+            f"cannot tell how a batch gives logits: pass read=Fields(...), read=Nodes(...) or a "
+            f"function, or give {type(module).__name__} a predict_step that returns a dictionary",
+        )
+        takes_index = len(inspect.signature(module.predict_step).parameters) > 1
+        columns: Mapping[str, Any] = module.predict_step(batch, *[0] * takes_index)
+        return columns
+
+
+@dataclass(frozen=True)
+class Function(Reader):
+    """The dictionary that ``function(module, batch)`` returns."""
+
+    function: ReadFunction
+
+    def read(self, module: LightningModule, batch: Any, part: Part) -> Mapping[str, Any]:
+        return self.function(module, batch)
+
+
+@dataclass(frozen=True)
+class Fields(Reader):
+    """For batches that are tuples or dictionaries: where each thing is, by position or key.
+
+    The logits are ``module(batch[inputs])``. Several ``inputs`` are passed in order, and several
+    ``groups`` are several sensitive columns.
+    """
+
+    inputs: Key | Sequence[Key] = 0
+    labels: Key = 1
+    groups: Key | Sequence[Key] | None = None
+    ids: Key | None = None
+
+    def read(self, module: LightningModule, batch: Any, part: Part) -> Mapping[str, Any]:
+        columns = {"labels": _field(batch, self.labels, "labels")}
+        if isinstance(self.groups, Key):
+            columns["groups"] = _field(batch, self.groups, "groups")
+        elif self.groups is not None:
+            columns["groups"] = {str(key): _field(batch, key, "groups") for key in self.groups}
+        if self.ids is not None:
+            columns["ids"] = _field(batch, self.ids, "ids")
+        keys = [self.inputs] if isinstance(self.inputs, Key) else self.inputs
+        return {"logits": module(*(_field(batch, key, "inputs") for key in keys)), **columns}
+
+    def row_ids(self, batch: Any, part: Part) -> Any:
+        try:
+            return None if self.ids is None else _field(batch, self.ids, "ids")
+        except InputError:  # training batches need not look like calibration batches
+            return None
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes(Reader):
+    """For PyG batches: a whole graph, or a neighbourhood sampled around seed nodes.
+
+    ``calibration`` and ``test`` pick the nodes of a whole graph. Each is a mask, node numbers, or
+    the name of an attribute that holds either. A sampled batch gives its seeds, so it needs
+    neither. ``train`` and ``validation`` serve only to warn of overlaps.
+
+    The other arguments name attributes. The logits are ``module(x, edge_index)``, or
+    ``module(batch)`` with ``inputs=None``. Ids default to node numbers.
+    """
+
+    calibration: str | Tensor | None = None
+    test: str | Tensor | None = None
+    groups: str | Sequence[str] | None = None
+    labels: str = "y"
+    inputs: Sequence[str] | None = ("x", "edge_index")
+    ids: str | None = None
+    train: str | Tensor | None = "train_mask"
+    validation: str | Tensor | None = "val_mask"
+
+    def read(self, module: LightningModule, batch: Any, part: Part) -> Mapping[str, Any]:
+        require(
+            hasattr(batch, "num_nodes"), f"Nodes reads PyG batches, not a {type(batch).__name__}"
+        )
+        rows = self._rows(batch, part)
+        if rows is None:
+            raise InputError(
+                f"say which nodes of the graph are for {part}: Nodes({part}=...) takes a mask, "
+                f"node numbers, or the name of one of the attributes {', '.join(batch.keys())}"
+            )
+
+        def column(name: str, role: str) -> Any:
+            return as_array(_field(batch, name, role))[rows.numpy()]
+
+        columns = {"labels": column(self.labels, "labels"), "ids": self._ids(batch, rows)}
+        if self.groups is not None:
+            names = [self.groups] if isinstance(self.groups, str) else self.groups
+            columns["groups"] = {name: column(name, "groups") for name in names}
+        inputs = [batch]
+        if self.inputs is not None:
+            inputs = [_field(batch, name, "inputs") for name in self.inputs]
+        logits = module(*inputs)
+        require(
+            isinstance(logits, Tensor) and len(logits) in (batch.num_nodes, _seeds(batch)),
+            "with Nodes, the module must return a tensor of logits with a row for each node",
+        )
+        if _seeds(batch) is None and "edge_index" in batch:
+            return {"logits": logits, "nodes": rows, "edge_index": batch.edge_index, **columns}
+        return {"logits": logits[rows], **columns}
+
+    def row_ids(self, batch: Any, part: Part) -> Any:
+        rows = self._rows(batch, part) if hasattr(batch, "num_nodes") else None
+        return None if rows is None else self._ids(batch, rows)
+
+    def _rows(self, batch: Any, part: Part) -> Tensor | None:
+        """The positions in the batch of the part's nodes; None if nothing says which they are."""
+        choice, seeds = getattr(self, part), _seeds(batch)
+        within_batch = isinstance(choice, str)
+        if within_batch:
+            optional = part in ("train", "validation") and choice not in batch
+            choice = None if optional else _field(batch, choice, part)
+        if choice is None:
+            return None if seeds is None else torch.arange(seeds)
+        choice = torch.as_tensor(choice).cpu()
+        if choice.dim() != 1 or choice.is_floating_point() or choice.dtype == torch.uint8:
+            require(
+                part in ("train", "validation"),
+                f"Nodes({part}=...) must be a boolean mask or node numbers, in one dimension, "
+                f"not {choice.dtype} {tuple(choice.shape)}",
+            )
+            return None
+        is_mask = choice.dtype == torch.bool
+        if seeds is None:
+            require(
+                len(choice) == batch.num_nodes
+                if is_mask
+                else ((choice >= 0) & (choice < batch.num_nodes)).all(),
+                f"Nodes({part}=...) does not fit the graph, which has {batch.num_nodes} nodes",
+            )
+            return choice.nonzero()[:, 0] if is_mask else choice.long()
+        # Sampling cuts a mask in the graph down to the batch, and leaves node numbers as they are.
+        numbers = batch.n_id[:seeds].cpu()
+        if is_mask:
+            return (choice[:seeds] if within_batch else choice[numbers]).nonzero()[:, 0]
+        return torch.isin(numbers, choice).nonzero()[:, 0]
+
+    def _ids(self, batch: Any, rows: Tensor) -> Any:
+        if self.ids is not None:
+            return as_array(_field(batch, self.ids, "ids"))[rows.numpy()]
+        if "n_id" in batch:
+            return batch.n_id.cpu()[rows]
+        return rows
+
+
+def as_reader(read: Reader | ReadFunction | None) -> Reader:
+    if read is None:
+        return PredictStep()
+    if isinstance(read, Reader):
+        return read
+    require(
+        callable(read) and not isinstance(read, type),
+        f"read must be Fields(...), Nodes(...) or a function of (module, batch), not {read!r}",
+    )
+    return Function(read)
+
+
+def _seeds(batch: Any) -> int | None:
+    # Ask for the key: a collated Batch also has a property batch_size, its number of graphs.
+    return int(batch["batch_size"]) if "batch_size" in batch else None
+
+
+def _field(batch: Any, key: Key, role: str) -> Any:
+    try:
+        return batch[key]
+    except (IndexError, KeyError, TypeError):
+        held = f"it is a {type(batch).__name__}"
+        if hasattr(batch, "keys"):
+            held = f"it has {', '.join(map(str, batch.keys()))}"
+        elif isinstance(batch, Sequence):
+            held = f"it has {len(batch)} items"
+        raise InputError(f"the batch has no {key!r}, which was named for {role}: {held}") from None

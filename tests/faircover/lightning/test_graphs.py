@@ -1,0 +1,169 @@
+import pytest
+import torch
+from lightning_models import threshold, trainer, two_processes
+from pytorch_lightning import LightningModule
+from torch.nn.functional import cross_entropy
+from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader, NodeLoader
+from torch_geometric.nn import SAGEConv
+from torch_geometric.sampler import BaseSampler, SamplerOutput
+
+from faircover import ConformalPredictor, FaircoverWarning, InputError, Split, TrainingData, resolve
+from faircover.lightning import ConformalCallback, Nodes
+
+NODES = torch.arange(400)
+CALIBRATION, TEST = NODES[150:299], NODES[299:]
+
+
+@pytest.fixture(scope="module")
+def data():
+    return resolve("dataset", "synthetic:nodes=400").load()
+
+
+@pytest.fixture
+def graph(data):
+    return Data(
+        data.x,
+        data.edge_index,
+        y=data.labels,
+        group=data.groups.codes,
+        train_mask=NODES < 100,
+        val_mask=(NODES >= 100) & (NODES < 150),
+        calibration_mask=torch.isin(NODES, CALIBRATION),
+        test_mask=torch.isin(NODES, TEST),
+    )
+
+
+class Network(LightningModule):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layer = SAGEConv(16, 4)
+
+    def forward(self, x, edge_index):
+        return self.layer(x, edge_index)
+
+    def training_step(self, batch):
+        return cross_entropy(self(batch.x, batch.edge_index), batch.y, reduction="none")[
+            batch.train_mask
+        ].mean()
+
+    def validation_step(self, batch):
+        pass
+
+    def test_step(self, batch):
+        pass
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+class OneHop(BaseSampler):
+    def __init__(self, edge_index):
+        self.edge_index = edge_index
+
+    def sample_from_nodes(self, index):
+        edges = torch.isin(self.edge_index[1], index.node).nonzero()[:, 0]
+        others = self.edge_index[0, edges].unique()
+        nodes = torch.cat([index.node, others[~torch.isin(others, index.node)]])
+        local = torch.zeros_like(NODES).index_copy_(0, nodes, torch.arange(len(nodes)))
+        ends = local[self.edge_index[:, edges]]
+        return SamplerOutput(nodes, *ends, edges, metadata=(index.input_id, index.time))
+
+    def sample_from_edges(self, index, neg_sampling=None):
+        raise NotImplementedError
+
+
+def sampled(graph, nodes):
+    return NodeLoader(graph, OneHop(graph.edge_index), input_nodes=nodes, batch_size=32)
+
+
+def report_by_hand(module, graph, score="aps"):
+    logits = module(graph.x, graph.edge_index).detach()
+    inputs = {"ids": NODES, "edge_index": graph.edge_index}
+    columns = logits, graph.y, graph.group
+    predictor = ConformalPredictor(score=score, logits=True)
+    predictor.calibrate(*columns, nodes=CALIBRATION, **inputs)
+    return predictor.audit(*columns, nodes=TEST, **inputs).to_dict()
+
+
+@pytest.mark.parametrize("score", ["aps", "daps"])
+@pytest.mark.parametrize("picks", [("calibration_mask", "test_mask"), (CALIBRATION, TEST)])
+def test_a_whole_graph(tmp_path, graph, score, picks):
+    loader, module = DataLoader([graph]), Network()
+    conformal = ConformalCallback(ConformalPredictor(score=score), loader, Nodes(*picks, "group"))
+    fitter = trainer(tmp_path, conformal)
+    fitter.fit(module, loader, loader)
+    fitter.test(module, loader, verbose=False)
+    assert conformal.report.to_dict() == report_by_hand(module, graph, score)
+
+
+@pytest.mark.parametrize("masks", [False, True])
+def test_sampled_batches_give_their_seeds_only(tmp_path, graph, masks):
+    read = Nodes("calibration_mask", TEST, "group") if masks else Nodes(groups="group")
+    calibration, test = (sampled(graph, NODES if masks else part) for part in (CALIBRATION, TEST))
+    conformal, module = ConformalCallback(ConformalPredictor(), calibration, read), Network()
+    fitter = trainer(tmp_path, conformal, limit_val_batches=0)
+    fitter.fit(module, sampled(graph, NODES[:100]))
+    fitter.test(module, test, verbose=False)
+    assert conformal.report.to_dict() == report_by_hand(module, graph)
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_two_processes_count_each_node_once(tmp_path, graph, whole):
+    read, module = Nodes("calibration_mask", "test_mask", "group"), Network()
+    conformal = ConformalCallback(ConformalPredictor(), [graph], read)
+    test = DataLoader([graph]) if whole else sampled(graph, TEST)
+    trainer(tmp_path, conformal, **two_processes()).test(module, test, verbose=False)
+    assert conformal.report.to_dict() == report_by_hand(module, graph)
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"), [("val_mask", "50 of the 50 .* validation"), ("train_mask", "trained on")]
+)
+def test_masks_that_served_in_the_fit(tmp_path, graph, mask, message):
+    loader = DataLoader([graph])
+    conformal = ConformalCallback(ConformalPredictor(), loader, Nodes(mask))
+    with pytest.warns(FaircoverWarning, match=message):
+        trainer(tmp_path, conformal).fit(Network(), loader, loader)
+
+
+def test_mistakes(graph):
+    def calibrate(loader, read, score="aps"):
+        ConformalCallback(ConformalPredictor(score=score), loader, read).predictor_for(Network())
+
+    with pytest.raises(InputError, match="say which nodes of the graph are for calibration"):
+        calibrate([graph], Nodes())
+    with pytest.raises(InputError, match="no 'cal_mask'"):
+        calibrate([graph], Nodes("cal_mask"))
+    with pytest.raises(InputError, match="does not fit the graph"):
+        calibrate([graph], Nodes(NODES + 1))
+    with pytest.raises(InputError, match=r"write \[batch\]"):
+        calibrate(graph, Nodes(CALIBRATION))
+    with pytest.raises(InputError, match="whole graph in one batch"):
+        calibrate(sampled(graph, CALIBRATION), Nodes(), "daps")
+
+
+def backend(data):
+    split = Split(NODES[:100], NODES[100:150], NODES[150:])
+    return resolve("backend", "gcn:lr=0.5").prepare(TrainingData.from_split(data, split))
+
+
+def test_a_backend_is_calibrated_on_the_weights_that_it_keeps(tmp_path, data):
+    module = backend(data)
+    conformal = ConformalCallback(ConformalPredictor(), module.loader(CALIBRATION, data.labels))
+    trainer(tmp_path, conformal, max_epochs=20).fit(module)
+    conformal._calibration = None  # so that the fit's own predictor must serve
+    expected = ConformalPredictor().calibrate(
+        module.probabilities(), data.labels, ids=NODES, nodes=CALIBRATION
+    )
+    assert threshold(conformal.predictor_for(module)) == pytest.approx(threshold(expected))
+
+
+def test_a_backends_own_nodes_raise_both_doubts(tmp_path, data):
+    module = backend(data)
+    conformal = ConformalCallback(ConformalPredictor(), module.loader(NODES[90:], data.labels))
+    with pytest.warns(FaircoverWarning) as caught:
+        trainer(tmp_path, conformal).fit(module)
+    texts = [str(w.message) for w in caught if w.category is FaircoverWarning]
+    assert [text[:13] for text in texts] == ["10 of the 310", "50 of the 310"]
