@@ -1,0 +1,74 @@
+"""Seeded, exchangeable rows on which the checks run."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from faircover.core.groups import Grouping, Groups
+from faircover.core.labels import numbered_classes
+from faircover.core.rows import Graph, Rows
+
+GROUPS = Grouping(("group",), (("majority", "minority"),), ((0,), (1,)))
+
+
+def sample_rows(count: int, seed: int, classes: int = 4, with_graph: bool = False) -> Rows:
+    """Rows from a model that is overconfident for the minority and underrates the last class.
+
+    One pooled threshold therefore covers neither each group nor each class.
+    """
+    random = np.random.default_rng(seed)
+    minority = random.random(count) < 0.35
+    logits = torch.from_numpy(1.5 * random.standard_normal((count, classes)))
+    truth = logits * torch.from_numpy(np.where(minority, 0.3, 1.5))[:, None]
+    truth[:, -1] += 1
+    labels = (truth + torch.from_numpy(random.gumbel(size=(count, classes)))).argmax(dim=1)
+    rows = Rows(
+        logits.softmax(dim=1),
+        numbered_classes(classes),
+        known_labels=labels,
+        known_groups=Groups(GROUPS, torch.from_numpy(minority).long()[:, None]),
+    )
+    if not with_graph:
+        return rows
+    edges = torch.from_numpy(random.integers(count, size=(2, 2 * count)))  # some nodes get none
+    graph = Graph(rows.probabilities, torch.cat([edges, edges.flip(0)], dim=1))
+    return replace(rows, graph=graph, nodes=torch.arange(count))
+
+
+def with_probabilities(rows: Rows, probabilities: Tensor) -> Rows:
+    """The whole of a sample, with other probabilities."""
+    graph = rows.graph and Graph(probabilities, rows.graph.edge_index)
+    return replace(rows, probabilities=probabilities, graph=graph)
+
+
+def with_ties(rows: Rows) -> Rows:
+    """Float32 rows of small fractions, full of zeros, ones and ties, as from a small forest."""
+    votes = (rows.probabilities * 4).round()
+    votes[votes.sum(dim=1) == 0] = 1
+    return with_probabilities(rows, (votes / votes.sum(dim=1, keepdim=True)).float())
+
+
+def on_cuda(rows: Rows) -> Rows:
+    graph = rows.graph and Graph(rows.graph.probabilities.cuda(), rows.graph.edge_index.cuda())
+    return replace(
+        rows,
+        probabilities=rows.probabilities.cuda(),
+        known_labels=rows.labels.cuda(),
+        known_groups=rows.groups.to(torch.device("cuda")),
+        graph=graph,
+        nodes=None if rows.nodes is None else rows.nodes.cuda(),
+    )
+
+
+def halves(rows: Rows, first: int) -> tuple[Rows, Rows]:
+    return rows.take(slice(first)), rows.take(slice(first, None))
+
+
+def shuffled_order(count: int) -> Tensor:
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))
+
+
+def uneven_batches(rows: Rows) -> list[Rows]:
+    return [rows.take(part) for part in (slice(1), slice(1, 3), slice(3, 40), slice(40, None))]

@@ -1,0 +1,111 @@
+"""The conformance check for strategies."""
+
+import json
+import re
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from faircover.core.predictor import ConformalPredictor
+from faircover.core.rows import Rows
+from faircover.core.score import Score
+from faircover.core.strategy import Strategy
+from faircover.testing import samples
+from faircover.testing.coverage import ALPHA, check_trials, expect_coverage
+from faircover.testing.rules import Subject, expect, global_seed, left_unchanged, reloaded, same
+
+_CALIBRATION_ROWS, _NEW_ROWS = 1000, 300
+
+
+def check_strategy(
+    strategy: str | Strategy,
+    *,
+    score: str | Score = "aps",
+    metric: Any = "demographic_parity",
+    closeness: float = 0.2,
+    trials: int = 200,
+) -> None:
+    """Raise ``ConformanceError`` unless the strategy keeps its interface and its coverage.
+
+    Coverage is checked as the attribute ``guarantee`` states it: overall; in each group or class
+    if it says "each group" or "each class"; and on many rows only if it says "as rows grow".
+    A promise about a fairness gap is not checked. ``metric`` and ``closeness`` go to a strategy
+    that uses a criterion. ``trials`` is as for ``check_score``.
+    """
+    check_trials(trials)
+    subject = Subject("strategy", strategy)
+    subject.check_options()
+    criterion = (metric, closeness) if subject.fresh().uses_criterion else (None, None)
+    build = partial(ConformalPredictor, ALPHA, score, subject.fresh(), *criterion)
+    count, needs_graph = _CALIBRATION_ROWS + _NEW_ROWS, build().score.needs_graph
+    whole = samples.sample_rows(count, 0, with_graph=needs_graph)
+    calibration, rows = samples.halves(whole, _CALIBRATION_ROWS)
+
+    def calibrated(on: Rows) -> ConformalPredictor:
+        predictor = build()
+        predictor.calibrate_rows(on)
+        return predictor
+
+    inputs = {"rows.probabilities": whole.probabilities, "rows.labels": whole.labels}
+    with subject.rule("inputs unchanged"), left_unchanged(inputs):
+        with subject.rule("shape"), global_seed(1):
+            predictor = calibrated(calibration)
+            # Shown the labels here, so that a strategy that reads them breaks that rule instead.
+            shown = predictor.strategy_.predict(rows, predictor.score_)
+        with subject.rule("held-out labels"), global_seed(1):
+            groups = rows.known_groups if predictor.strategy_.groups_at_prediction else None
+            again = calibrated(calibration)
+            blind = replace(rows, known_labels=None, known_groups=groups)
+            expect(
+                (again.strategy_.predict(blind, again.score_) == shown).all(),
+                "the sets depend on the new rows' labels, or on their groups although "
+                "groups_at_prediction is not set",
+            )
+        with subject.rule("shape"):
+            sets = predictor.predict_rows(rows)
+            tied = samples.with_ties(samples.sample_rows(count, 1, 2, needs_graph))
+            first, second = samples.halves(tied, _CALIBRATION_ROWS)
+            calibrated(first).predict_rows(second)
+    with subject.rule("reproducibility"), global_seed(2):
+        expect(
+            same(calibrated(calibration).predict_rows(rows), sets)
+            and same(predictor.predict_rows(rows), sets),
+            "the same rows got other sets. Take randomness from rows.noise(stream) or rows.split",
+        )
+    with subject.rule("row order"):
+        order = samples.shuffled_order(len(rows))
+        expect(
+            same(predictor.predict_rows(rows.take(order)), sets[order]),
+            "a row's set depends on its position",
+        )
+        shuffled = calibration.take(samples.shuffled_order(len(calibration)))
+        expect(
+            same(calibrated(shuffled).predict_rows(rows), sets),
+            "the sets depend on the order of the calibration rows. Divide them with rows.split",
+        )
+    with subject.rule("batch"):
+        expect(
+            same(
+                torch.cat([predictor.predict_rows(b) for b in samples.uneven_batches(rows)]), sets
+            ),
+            "a row's set depends on the other rows of its batch",
+        )
+    with subject.rule("save and load"):
+        json.dumps(predictor.summary().to_dict(), allow_nan=False)
+        expect(
+            same(reloaded(predictor.strategy_).predict(blind, predictor.score_), sets),
+            "it gives other sets once loaded. End the name of each learned attribute with _",
+        )
+    if torch.cuda.is_available():
+        with subject.rule("devices"):
+            first, second = samples.halves(samples.on_cuda(whole), _CALIBRATION_ROWS)
+            for fitted in (calibrated(first), predictor):
+                found = fitted.predict_rows(second)
+                expect(found.is_cuda, "rows on CUDA must get their sets on CUDA")
+            expect((found.cpu() != sets).sum() <= 2, "CUDA and the CPU give other sets")
+    with subject.rule("coverage"):
+        guarantee = predictor.strategy.guarantee.lower()
+        within = re.findall(r"(?:each|every) (?:\w+ )?(group|class)", guarantee)
+        expect_coverage(build(), trials, within, asymptotic="as rows grow" in guarantee)
