@@ -31,9 +31,12 @@ def as_in_testing(module: LightningModule, trainer: Trainer | None, seed: int) -
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(seed)
         undo.enter_context(torch.no_grad())
-        for part in module.modules():
+        wrapper = [] if trainer is None or trainer.model is None else [trainer.model]
+        for part in (*wrapper, *module.modules()):
             undo.callback(setattr, part, "training", part.training)
         module.eval()
+        if is_overridden("on_test_model_eval", module):  # as to keep dropout on
+            module.on_test_model_eval()
         if trainer is not None:
             # Data hooks often augment a batch if trainer.training is set.
             undo.callback(setattr, trainer.state, "stage", trainer.state.stage)

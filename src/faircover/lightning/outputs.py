@@ -90,7 +90,8 @@ class Outputs:
 
     def take(self, index: NDArray[np.bool_] | slice) -> Self:
         columns = {key: column[index] for key, column in self.columns.items()}
-        logits = self.logits[index] if self.edge_index is None else self.logits
+        rows = index if isinstance(index, slice) else torch.from_numpy(index)
+        logits = self.logits[rows] if self.edge_index is None else self.logits
         return replace(self, logits=logits, columns=columns)
 
     def id_keys(self) -> Tensor | None:

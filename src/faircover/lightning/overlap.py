@@ -111,5 +111,6 @@ def _items(loader: Any) -> tuple[Any, Tensor]:
     else:
         return None, torch.empty(0, dtype=torch.long)
     while isinstance(dataset, Subset):
-        dataset, items = dataset.dataset, torch.as_tensor(dataset.indices, dtype=torch.long)[items]
+        items = torch.as_tensor(dataset.indices, dtype=torch.long)[items]
+        dataset = dataset.dataset
     return dataset, items

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from faircover.core.errors import FaircoverWarning
-from faircover.core.options import construct, options_of, parameters
+from faircover.core.options import construct, options_of
 from faircover.core.registry import registry
 from faircover.core.state import decode, encode, learned_state, restore_state
 
@@ -75,7 +75,7 @@ class Subject:
             )
             offer = registry.offer_of(self.kind, plugin)
             if offer is not None and offer.plugin.options is not None:
-                taken = parameters(type(plugin))
+                taken = options_of(plugin)
                 expect(
                     set(offer.plugin.options.split()) == set(taken),
                     f"its Plugin record lists the options {offer.plugin.options!r}, but its "

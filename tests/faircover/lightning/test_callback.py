@@ -154,6 +154,22 @@ def test_calibration_batches_pass_the_data_hooks_as_test_batches_do(tmp_path):
     assert threshold(load_predictor(saver.best_model_path)) == close_to(by_hand(module))
 
 
+def test_dropout_that_stays_on_in_testing_is_on_in_calibration(tmp_path):
+    class MonteCarlo(Classifier):
+        def on_test_model_eval(self):
+            self.eval().layers[2].train()
+
+    seen = set()
+
+    def read(module, batch):
+        seen.add((module.layers[1].training, module.layers[2].training))
+        return {"logits": module(batch[0]), "labels": batch[1]}
+
+    fitter, module = fitted(tmp_path, callback(read), module=MonteCarlo())
+    fitter.test(module, loaders()["test"], verbose=False)
+    assert seen == {(False, True)}
+
+
 @pytest.mark.parametrize("precision", ["bf16-mixed", "64-true"])
 def test_the_trainers_precision_applies(tmp_path, precision):
     seen = set()

@@ -14,6 +14,7 @@ from faircover.testing import (
 )
 
 BRIEF = {"epochs": 2, "generator_epochs": 2, "estimator_epochs": 2, "warmup": 1, "rounds": 5}
+BRIEF |= {"width": 8, "walks": 1}
 
 
 def built_in(kind):
