@@ -91,7 +91,7 @@ class Certifying(LabelThresholds):
             "in the smallest cell. Groups unseen at calibration get no promise."
         )
         warnings = threshold_warnings(true_scores, floor, goal.alpha, "the certifying share")
-        warnings += self._scarcity(outcomes, scores, true_scores, rows, goal)
+        warnings += self._scarcity(outcomes, scores, floor, rows, goal)
         details = {"marginal_threshold": floor, "certificate": certificate}
         return Promise(text, warnings, self.threshold_details(rows.classes) | details)
 
@@ -132,19 +132,20 @@ class Certifying(LabelThresholds):
         self,
         outcomes: Sequence[_Outcome],
         scores: Tensor,
-        true_scores: Tensor,
+        floor: float,
         rows: Rows,
         goal: Goal,
     ) -> list[str]:
         """Warn when sets had to fill up, or when a small cell is why they grew."""
         closeness = goal.criterion.closeness
-        grown = conformal_threshold(true_scores, goal.alpha / 2)
-        warnings, blamed = [], False
+        sets = scores.cpu() <= self.thresholds_
+        coverage = float(sets.gather(1, rows.labels.cpu()[:, None]).double().mean())
+        warnings, unexplained = [], coverage > 1 - goal.alpha / 2
         for outcome in outcomes:
             label = outcome.label
             highest = float((scores if label is None else scores[:, label]).max())
-            full = outcome.threshold >= highest
-            if not full and (blamed or outcome.threshold <= grown):
+            full = outcome.threshold == math.inf or floor < highest <= outcome.threshold
+            if not full and not unexplained:
                 continue
             cell, count = smallest_cell(outcome.curves, rows.groups.names)
             supported = self._supported(outcome) if count else math.inf
@@ -161,7 +162,7 @@ class Certifying(LabelThresholds):
                 warnings.append(f"{subject} at closeness {closeness:g}. {limit}")
             elif supported > closeness / 4:
                 warnings.append(f"a small group makes everyone's sets grow. {limit}")
-                blamed = True
+                unexplained = False
         if len(warnings) > _WARNINGS_SHOWN:
             more = len(warnings) - _WARNINGS_SHOWN
             warnings[_WARNINGS_SHOWN:] = [f"the same goes for {more} more labels"]

@@ -6,7 +6,7 @@ from faircover.core.rows import Rows
 from faircover.core.score import Score
 from faircover.core.strategy import Goal, Promise
 from faircover.plugins.strategies.certificate import Certifying
-from faircover.plugins.strategies.pilot import PILOT_SHARE, plan_walks
+from faircover.plugins.strategies.pilot import PILOT_SHARE, in_fixed_order, plan_walks
 
 
 @dataclass(kw_only=True)
@@ -18,6 +18,6 @@ class Certified(Certifying):
     """
 
     def fit(self, rows: Rows, score: Score, goal: Goal) -> Promise:
-        pilot, rest = rows.split(PILOT_SHARE)
+        pilot, rest = in_fixed_order(rows).split(PILOT_SHARE)
         walks = plan_walks(pilot, score, goal, self.classwise)
         return self.certify(score.table(rest), rest, walks, goal)

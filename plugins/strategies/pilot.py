@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from faircover.core.bounds import Array
 from faircover.core.metric import Criterion
+from faircover.core.noise import text_keys
 from faircover.core.rows import Rows
 from faircover.core.score import Score
 from faircover.core.strategy import Goal
@@ -19,6 +21,19 @@ _STEPS = 128
 _LOW_STARTS = ((3.0, 0.75), (1.0, 0.75))
 _LOWEST_STEP = -5.0
 _CLEARLY_UNFAIR = 0.1
+
+
+def in_fixed_order(rows: Rows) -> Rows:
+    """Sort by what ``Rows.split`` does not look at, so that the order given cannot matter.
+
+    Rows with the same key may differ in their features, their node or the order of their columns.
+    """
+    if len(np.unique(rows.keys.cpu().numpy())) == len(rows):
+        return rows
+    columns = list(rows.probabilities.cpu().numpy().T)
+    columns += [text_keys(map(str, c)).numpy() for _, c in sorted((rows.features or {}).items())]
+    columns += [] if rows.nodes is None else [rows.nodes.cpu().numpy()]
+    return rows.take(torch.from_numpy(np.lexsort(columns)).to(rows.probabilities.device))
 
 
 def walk_labels(criterion: Criterion, classwise: bool) -> list[int | None]:

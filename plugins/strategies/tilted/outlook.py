@@ -12,13 +12,14 @@ from faircover.core.bounds import Array
 from faircover.core.metric import Comparison
 from faircover.core.rows import Rows
 
-# How far the proxy's rates may be off. A group's own rows count once they are more exact.
-_PROXY_ERROR = 0.03
+# A rate read through the proxy is taken to be off by about three points, like one observed on
+# this many rows. It keeps the tilt from chasing the noise of a small group.
+_PROXY_ROWS = 200
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """``weights @ included`` estimates each group's rate, from ``tuning_rows`` in each cell.
+    """``weights @ included`` estimates each group's rate, as well as ``tuning_rows`` would.
 
     The pair (a, b) meets the criterion when ``scale * rate[a] - rate[b] <= shift``.
     """
@@ -43,8 +44,10 @@ class Outlook:
         members = (groups == rows.groups.codes.cpu().numpy()) & in_cell
         sizes = np.maximum(members.sum(axis=1), 0.5)
         weights = members / sizes[:, None]
+        worth = sizes
         if guess is not None:
-            trust = (sizes / (sizes + 0.2 / _PROXY_ERROR**2))[:, None]
+            worth = sizes + _PROXY_ROWS / 2  # the proxy was fitted on the same rows
+            trust = (sizes / (sizes + _PROXY_ROWS))[:, None]
             guessed = guess * in_cell
             guessed /= guessed.sum(axis=1, keepdims=True) + 1e-300
             weights = trust * weights + (1 - trust) * guessed
@@ -53,7 +56,7 @@ class Outlook:
         widest = comparison.contrast.spread(0 * high, high)
         low = high * (widest - closeness) / (widest - comparison.contrast.spread(high, high))
         scale = 2 * float(low[0] - low[1])
-        return cls(comparison.label, weights, sizes, ratio * sizes, scale, scale - float(low[0]))
+        return cls(comparison.label, weights, worth, ratio * sizes, scale, scale - float(low[0]))
 
     def excess(self, rates: Array) -> Array:
         """By how much each ordered pair misses the criterion. Groups are on the last axis."""

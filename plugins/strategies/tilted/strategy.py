@@ -13,11 +13,12 @@ from faircover.core.score import Score
 from faircover.core.strategy import Goal, Promise
 from faircover.plugins.strategies.certificate import Certifying
 from faircover.plugins.strategies.curves import build_curves
-from faircover.plugins.strategies.pilot import PILOT_SHARE, plan_walks, walk_labels
+from faircover.plugins.strategies.pilot import PILOT_SHARE, in_fixed_order, plan_walks, walk_labels
 from faircover.plugins.strategies.tilted.score import Tilt
 from faircover.plugins.strategies.tilted.tuning import Choice, Tuning
 
 MAX_GROUPS = 32
+MAX_CLASSES = 200
 MIN_ROWS = 500
 _LARGEST_SHARE = 0.33
 # The part of the closeness that the tests' margin uses up, over which the share falls.
@@ -44,6 +45,7 @@ class Tilted(Certifying):
         return self.use_groups
 
     def fit(self, rows: Rows, score: Score, goal: Goal) -> Promise:
+        rows = in_fixed_order(rows)
         tuning, rest = rows.split(PILOT_SHARE)
         obstacle = _obstacle(rows, goal)
         if obstacle:
@@ -51,10 +53,10 @@ class Tilted(Certifying):
         else:
             # A larger share of the same shuffle holds the pilot, so the rest is still unseen.
             tuning, rest = rows.split(self._tuning_share(tuning, goal))
+            tuning = tuning.take(slice(_affordable_rows(rows)))
             labels, ratio = walk_labels(goal.criterion, self.classwise), len(rest) / len(tuning)
-            choice = Tuning(
-                tuning, score, goal, ratio, labels, self.delta, self.use_groups
-            ).choose()
+            tuner = Tuning(tuning, score, goal, ratio, labels, self.delta, self.use_groups)
+            choice = tuner.choose()
         tilt = choice.tilt
         self.tilt_ = tilt.to_state() if tilt else None
         scores = tilt.table(rest, score) if tilt else score.table(rest)
@@ -74,8 +76,7 @@ class Tilted(Certifying):
     def predict(self, rows: Rows, score: Score) -> Tensor:
         if self.tilt_ is None:
             return super().predict(rows, score)
-        tilt = Tilt.from_state(self.tilt_)
-        sets = rows.blockwise(lambda block, _: tilt.table(block, score) <= self.thresholds_)
+        sets = Tilt.from_state(self.tilt_).table(rows, score) <= self.thresholds_
         return sets.to(rows.probabilities.device)
 
     def _tuning_share(self, pilot: Rows, goal: Goal) -> float:
@@ -86,8 +87,12 @@ class Tilted(Certifying):
         errors = -ndtri(self.delta / len(walk_labels(criterion, self.classwise)))
         margin = errors * np.sqrt(0.25 * PILOT_SHARE / fewest) / criterion.closeness
         share = float(np.interp(margin, _MARGINS, (_LARGEST_SHARE, PILOT_SHARE)))
-        affordable = _MOST_ENTRIES / (pilot.probabilities.numel() * len(pilot.groups.names))
-        return max(PILOT_SHARE, min(share, affordable * PILOT_SHARE))
+        return max(PILOT_SHARE, min(share, PILOT_SHARE * _affordable_rows(pilot) / len(pilot)))
+
+
+def _affordable_rows(rows: Rows) -> int:
+    """The most tuning rows that keep the fit to seconds."""
+    return max(1000, _MOST_ENTRIES // (len(rows.classes) * len(rows.groups.names)))
 
 
 def _obstacle(rows: Rows, goal: Goal) -> str | None:
@@ -97,6 +102,8 @@ def _obstacle(rows: Rows, goal: Goal) -> str | None:
             return f"it has no tilt for {comparison.metric}"
     if len(rows.groups.names) > MAX_GROUPS:
         return f"it tilts for at most {MAX_GROUPS} groups, and there are {len(rows.groups.names)}"
+    if len(rows.classes) > MAX_CLASSES:
+        return f"it tilts for at most {MAX_CLASSES} classes, and there are {len(rows.classes)}"
     if len(rows) < MIN_ROWS:
         return f"a tilt needs {MIN_ROWS} rows, and there are {len(rows)}"
     return None

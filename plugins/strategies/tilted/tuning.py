@@ -17,11 +17,10 @@ from faircover.plugins.strategies.tilted.rehearsal import Plan, Rehearsal
 from faircover.plugins.strategies.tilted.score import Tilt, list_cells, lottery, margin_terms
 from faircover.plugins.strategies.walks import Walk
 
-# In standard errors above the coverage threshold.
-_FITTED_AT, _CENTRE, _ANCHOR = 0.5, 1.0, 2.5
-# A tilt leans on a proxy of the group, and flatters itself on the rows that fitted it.
+# In standard errors above the coverage threshold: where the tilt is fitted, and a safe start.
+_CENTRE, _ANCHOR = 1.0, 2.5
+# Leaning on a proxy of the group is not worth a gain smaller than this.
 _FAIR_ALREADY = 1.02
-_LEAST_GAIN = 0.99
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,8 @@ class Tuning:
             # Sets that depend on the group itself cannot be judged through a guess at it.
             rehearsal = self._rehearsal(None) if self.use_groups else rehearsal
             tilt, tilted_plans, size = self._plan(self._fit(proxy, plain, rehearsal), rehearsal)
-            if size < _LEAST_GAIN * plain_size:
+            # A tilt flatters itself on the rows that fitted it, the more so when they are few.
+            if size * (1 + 0.6 / math.sqrt(len(self.rows))) < plain_size:
                 return Choice(tilt, [plan.walk for plan in tilted_plans])
         return Choice(None, [plan.walk for plan in plans])
 
@@ -92,7 +92,7 @@ class Tuning:
             self._labels,
             rehearsal.outlooks,
             criterion.closeness,
-            coverage=min(1 - alpha + _FITTED_AT * error, 1 - alpha / 2),
+            coverage=min(1 - alpha + _CENTRE * error, 1 - alpha / 2),
             errors=-float(ndtri(0.8 * rehearsal.level)),
         ).minimise()
         return Tilt(proxy, self.use_groups, cells, weights / units, 0.0, np.zeros(len(plain), bool))

@@ -1,0 +1,132 @@
+"""Finite populations on which a promise is hard to keep, and a way to measure it.
+
+Calibration rows are drawn from a population with replacement, so a figure taken on the whole
+population is the true one.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from faircover import ConformalPredictor, Criterion, Groups, Rows
+from faircover.core.noise import text_keys
+from faircover.core.tally import Tally
+
+METRICS = (
+    "demographic_parity",
+    "equal_opportunity",
+    "predictive_equality",
+    "equalized_odds",
+    "equalized_coverage",
+    "disparate_impact",
+    "predictive_parity",
+)
+HARD_ROWS = 1500
+# Each group's share of the rows, and for each positive label its inclusion rate in each group.
+HARD_CASES = {
+    "gap just above c": ([0.5, 0.5], [[0.6, 0.45]]),
+    "rates near 0 and 1": ([0.5, 0.5], [[0.045, 0.005], [0.995, 0.955]]),
+    "a group of 30": ([0.98, 0.02], [[0.8, 0.45]]),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """A population, the number of calibration rows to draw from it, and what to ask for."""
+
+    population: Rows
+    rows: int
+    metric: object
+    closeness: float
+    positive_labels: list[int] | None = None
+    score: str = "aps"
+
+    def calibrate(self, strategy, seed=0):
+        settings = {}
+        if strategy != "marginal":
+            names = ("metric", "closeness", "positive_labels")
+            settings = {name: getattr(self, name) for name in names}
+        predictor = ConformalPredictor(score=self.score, strategy=strategy, seed=seed, **settings)
+        drawn = np.random.default_rng(seed).integers(len(self.population), size=self.rows)
+        predictor.calibrate_rows(self.population.take(torch.from_numpy(drawn)))
+        return predictor
+
+    def truth(self, predictor):
+        """The true mean size, coverage and gap."""
+        rows = self.population
+        sets = predictor.predict_rows(rows)
+        criterion = Criterion.build(self.metric, self.closeness, rows.classes, self.positive_labels)
+        comparisons = criterion.comparisons
+        tally = Tally.count(
+            sets, rows.labels, rows.groups.codes, len(rows.groups.names), comparisons
+        )
+        pairs = zip(comparisons, tally.counts(comparisons), strict=True)
+        gap = np.max([comparison.contrast.gap(counts) for comparison, counts in pairs])
+        return int(sets.sum()) / len(rows), int(tally.label_covered.sum()) / len(rows), float(gap)
+
+    def measure(self, strategy, calibrations, first_seed=0):
+        seeds = range(first_seed, first_seed + calibrations)
+        sizes, coverages, gaps = np.array(
+            [self.truth(self.calibrate(strategy, s)) for s in seeds]
+        ).T
+        # An undefined gap counts against the promise.
+        return Measurement(sizes, coverages, ~(gaps <= self.closeness + 1e-12))
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One entry for each calibration."""
+
+    sizes: np.ndarray
+    coverages: np.ndarray
+    exceeded: np.ndarray
+
+
+def as_rows(probabilities, labels, groups):
+    """With ids, so that equal rows get independent draws."""
+    return Rows(
+        torch.from_numpy(probabilities),
+        tuple(map(str, range(probabilities.shape[1]))),
+        known_labels=torch.from_numpy(labels),
+        known_groups=Groups.from_values(groups),
+        id_keys=text_keys(map(str, range(len(labels)))),
+    )
+
+
+def shifted_groups(shares, signal, classes=4, rows=20_000, seed=0):
+    """A calibrated model whose logits differ between groups by about ``signal``."""
+    random = np.random.default_rng(seed)
+    groups = random.choice(len(shares), rows, p=shares)
+    shifts = signal * random.standard_normal((len(shares), classes))
+    odds = np.exp(1.5 * random.standard_normal((rows, classes)) + shifts[groups])
+    probabilities = odds / odds.sum(axis=1, keepdims=True)
+    return as_rows(probabilities, _draw_labels(random, probabilities), groups)
+
+
+def hard_case(name, metric, rows=10_000):
+    """The closeness is 98% of the gap of plain conformal sets.
+
+    A positive label's probability is either high or almost zero, so its gap stays just above
+    the closeness over a long range of thresholds, and any false pass breaks the promise.
+    """
+    shares, rates = HARD_CASES[name]
+    random = np.random.default_rng(1)
+    groups = random.choice(len(shares), rows, p=shares)
+    high = random.random((rows, len(rates))) < np.array(rates).T[groups]
+    positive = np.where(high, 0.35, 0.001)
+    others = random.dirichlet([0.6, 0.6, 0.6], rows)
+    probabilities = np.hstack([positive, (1 - positive.sum(axis=1, keepdims=True)) * others])
+    # The model overrates the positive labels, and is wrong more often in the second group.
+    positive = np.where(high, 0.12 + 0.08 * groups[:, None], 0.06 / len(rates))
+    others = np.where(groups[:, None] == 1, 0.85 * others + 0.05, others)
+    chances = np.hstack([positive, (1 - positive.sum(axis=1, keepdims=True)) * others])
+    population = as_rows(probabilities, _draw_labels(random, chances), groups)
+    case = Case(population, HARD_ROWS, metric, 1.0, list(range(len(rates))), score="lac")
+    plain = ConformalPredictor(score="lac")
+    plain.calibrate_rows(population)
+    return replace(case, closeness=0.98 * case.truth(plain)[2])
+
+
+def _draw_labels(random, chances):
+    return (chances.cumsum(axis=1)[:, :-1] < random.random((len(chances), 1))).sum(axis=1)
