@@ -96,7 +96,11 @@ def read_plan(file: str | os.PathLike[str] | None, overrides: Mapping[str, Any])
     """The plan in a TOML ``file``. Each of ``overrides`` replaces that key wherever it stands."""
     content: dict[str, Any] = {}
     if file is not None:
-        content = _checked(_read_toml(file), f"in {file}").model_dump(exclude_unset=True)
+        # Checked alone first, so that an override hides none of the file's mistakes.
+        written = {key: overrides[key] for key in overrides.keys() & {"datasets"}} | _read_toml(
+            file
+        )
+        content = _checked(written, f"in {file}").model_dump(exclude_unset=True)
     # Naming some of the file's data sets picks them, with their own settings.
     known = content.get("datasets", [])
     for entry in known + content.get("protocols", []):

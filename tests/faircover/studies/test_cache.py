@@ -1,0 +1,157 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+
+import faircover
+from faircover import Groups, Split, TrainingSettings
+from faircover.core.registry import registry
+from faircover.studies import cells, keys
+
+
+def without_times(results):
+    return [{k: v for k, v in cell.items() if k != "train_seconds"} for cell in results]
+
+
+def test_a_second_call_repeats_no_work(quick_study, trainings, tmp_path, monkeypatch):
+    first = quick_study(out=tmp_path, seeds=2)
+    for slow in ("resample", "diagnose"):
+        monkeypatch.delattr(cells, slow)
+    assert quick_study(out=tmp_path, seeds=2).to_dict() == first.to_dict()
+    assert trainings == [0, 1]
+
+
+def test_a_larger_grid_trains_only_what_is_new(quick_study, trainings, tmp_path):
+    quick_study(out=tmp_path)
+    larger = {"seeds": 2, "strategies": ["marginal", "per_group"]}
+    report = quick_study(out=tmp_path, **larger)
+    assert trainings == [0, 1]
+    assert without_times(report.results) == without_times(quick_study(**larger).results)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"models": "centroids:jitter=0.4"},
+        {"seed": 1},
+        {"train_share": 0.3},
+        {"settings": TrainingSettings(batch_size=64)},
+    ],
+)
+def test_other_training_terms_retrain(quick_study, trainings, tmp_path, change):
+    quick_study(out=tmp_path)
+    quick_study(out=tmp_path, **change)
+    assert len(trainings) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"alphas": 0.2},
+        {"scores": "aps:randomized=false"},
+        {"splits": 4},
+        {"max_calibration": 50},
+        {"closeness": 0.2},
+        {"positive_labels": [1]},
+        {"metrics": "equal_opportunity"},
+    ],
+)
+def test_other_methods_are_measured_anew(quick_study, trainings, tmp_path, change):
+    base = {"strategies": "fair", "metrics": "demographic_parity", "closeness": 0.3}
+    quick_study(out=tmp_path, **base)
+    quick_study(out=tmp_path, **base | change)
+    assert (len(trainings), len(list(tmp_path.glob("cache/cells/*.npz")))) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("field", "change"),
+    [
+        ("x", lambda data: data.x.index_fill(0, torch.tensor([5]), 0)),
+        ("labels", lambda data: data.labels.roll(1)),
+        ("edge_index", lambda data: data.edge_index[:, :0]),
+        ("groups", lambda data: Groups.from_values(data.groups.codes.roll(1))),
+    ],
+)
+def test_edited_data_retrains(quick_study, editable_data, trainings, tmp_path, field, change):
+    quick_study(out=tmp_path, datasets="editable")
+    editable_data[field] = change
+    quick_study(out=tmp_path, datasets="editable")
+    assert len(trainings) == 2
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_sparse_features_are_part_of_the_key(editable_data):
+    def key(scale):
+        editable_data["x"] = lambda data: (scale * data.x.relu()).to_sparse_csr()
+        data = faircover.resolve("dataset", "editable").load()
+        return keys.data_key(data, Split.random(data.labels))
+
+    assert key(1) == key(1) != key(2)
+
+
+def test_a_changed_default_retrains(quick_study, trainings, tmp_path, monkeypatch):
+    quick_study(out=tmp_path)
+    model = registry.load(registry.find("backend", "centroids"))
+    monkeypatch.setattr(model.__init__, "__defaults__", (0.9, False))
+    quick_study(out=tmp_path)
+    assert len(trainings) == 2
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        flip_a_bit,
+        lambda path: path.write_bytes(path.read_bytes()[:-40]),
+        lambda path: path.write_bytes(b""),
+        lambda path: np.savez(path, array=np.array([{}]), facts=np.frombuffer(b"{}", np.uint8)),
+    ],
+    ids=["bit", "truncated", "empty", "pickle"],
+)
+def test_a_damaged_file_is_retrained(quick_study, trainings, tmp_path, damage):
+    first = quick_study(out=tmp_path)
+    damage(next(tmp_path.glob("cache/trainings/*.npz")))
+    second = quick_study(out=tmp_path)
+    assert without_times(second.results) == without_times(first.results)
+    assert "damaged" in second.warnings[0]
+    assert (quick_study(out=tmp_path).warnings, trainings) == ([], [0, 0])
+
+
+def test_the_command_resumes_after_a_kill(tmp_path):
+    data, model, seeds = "synthetic:nodes=400", "mlp:epochs=30", 4
+    command = [sys.executable, "-m", "faircover", "study", "--dataset", data, "--model", model]
+    command += ["--seeds", str(seeds), "--splits", "3", "--out", str(tmp_path / "out"), "--json"]
+    command += ["--html", str(tmp_path / "out" / "page.html")]
+
+    def finished():
+        paths = tmp_path.glob("out/cache/trainings/*.npz")
+        return {path: path.stat().st_mtime_ns for path in paths}
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while not finished() and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    before = finished()
+    assert process.returncode == -signal.SIGKILL
+    assert 0 < len(before) < seeds
+
+    resumed = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert before.items() < finished().items()
+    whole = faircover.study(datasets=data, models=model, seeds=seeds, splits=3)
+    assert without_times(resumed["results"]) == without_times(whole.results)
+    assert [path.name[:7] for path in sorted(tmp_path.glob("out/figures/*.png"))] == [
+        "figure1",
+        "figure2",
+        "figure3",
+    ]
+    assert (tmp_path / "out" / "page.html").read_text().count("<img") == 3
