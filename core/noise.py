@@ -23,13 +23,18 @@ def text_keys(texts: Iterable[str]) -> Tensor:
 def probability_keys(probabilities: Tensor) -> Tensor:
     """A 64-bit key for each row, whatever the order of its columns.
 
-    Values count to float32's 24 bits, with float64's range, so that a float32 row keeps its key
-    on a trip through a text file while a saturated softmax still gives distinct keys.
+    Values count in float32, so that a float32 row keeps its key on a trip through a text file.
+    Those too small for float32 count too, or a saturated softmax would give all rows one key.
     """
-    bits = probabilities.to(torch.float64, copy=True).view(torch.int64)
-    bits += 1 << 28
-    bits >>= 29
-    return bits.mul_(bits).sum(dim=1)
+    table = probabilities.cpu().numpy()
+    narrow = table.astype(np.float32, copy=False)
+    bits = narrow.view(np.uint32)
+    mixed = bits >> np.uint32(15)
+    mixed ^= bits
+    keys = np.einsum("ij,ij->i", mixed, mixed).astype(np.int64)
+    if narrow is not table and not bits.all():
+        keys += (np.where(bits == 0, table, 0.0).view(np.int64) >> 29).sum(axis=1)
+    return torch.from_numpy(keys).to(probabilities.device)
 
 
 def uniform(keys: Tensor, seed: int, stream: int = 0) -> Tensor:

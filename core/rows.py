@@ -1,6 +1,7 @@
 """The checked rows that scores and strategies work on."""
 
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,7 +15,8 @@ from faircover.core.errors import InputError
 from faircover.core.groups import Groups
 from faircover.core.noise import probability_keys, uniform
 
-BLOCK_ENTRIES = 2**18
+BLOCK_ENTRIES = 2**19
+_MOST_THREADS = 4  # past a few, they mostly wait for the interpreter's lock
 
 
 def blocks(tensor: Tensor) -> Iterator[slice]:
@@ -109,7 +111,7 @@ class Rows:
 
     def split(self, share: float) -> tuple[Self, Self]:
         """A random ``share`` of the rows, and the rest, whatever order the rows came in."""
-        columns = [self.keys, self.known_labels, *(self._memberships())]
+        columns = [*self._memberships(), self.known_labels, self.keys]  # the last sorts first
         order = np.lexsort([column.cpu().numpy() for column in columns if column is not None])
         # Equal rows must be free to land on either side, so shuffle them rather than hash them.
         # Seeding with the data keeps the shuffle unrelated to the sorted order.
@@ -119,14 +121,27 @@ class Rows:
         return self.take(first), self.take(rest)
 
     def blockwise(self, compute: Callable[[Self, slice], Tensor]) -> Tensor:
-        """Join ``compute(block of rows, its slice)`` over blocks, to bound time and memory."""
-        result = None
-        for block in blocks(self.probabilities):
-            part = compute(self.take(block), block)
-            if result is None:
-                result = part.new_empty((len(self), *part.shape[1:]))
-            result[block] = part
-        assert result is not None
+        """Join ``compute(block of rows, its slice)`` over blocks, to bound time and memory.
+
+        On the CPU the blocks are shared among as many threads as torch is set to use.
+        """
+        first, *rest = blocks(self.probabilities)
+        head = compute(self.take(first), first)
+        if not rest:
+            return head
+        result = head.new_empty((len(self), *head.shape[1:]))
+        result[first] = head
+        if not result.is_cpu:
+            for block in rest:
+                result[block] = compute(self.take(block), block)
+            return result
+        target = result.numpy()  # torch's own copy would start threads within these threads
+
+        def fill(block: slice) -> None:
+            target[block] = compute(self.take(block), block).numpy()
+
+        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as threads:
+            list(threads.map(fill, rest))
         return result
 
     def _memberships(self) -> tuple[Tensor, ...]:

@@ -1,8 +1,7 @@
 """Adaptive prediction sets (Romano, Sesia and Candès 2020)."""
 
 from dataclasses import dataclass
-
-from torch import Tensor
+from typing import Any
 
 from faircover.plugins.scores.ranked import Place, RankedScore
 
@@ -11,5 +10,5 @@ from faircover.plugins.scores.ranked import Place, RankedScore
 class APS(RankedScore):
     """The probability ranked above the label, plus a random share of the label's own."""
 
-    def at(self, place: Place) -> Tensor:
+    def at(self, place: Place) -> Any:
         return place.above + place.noise * place.probability

@@ -2,8 +2,7 @@
 
 import math
 from dataclasses import dataclass
-
-from torch import Tensor
+from typing import Any
 
 from faircover.core.errors import require
 from faircover.plugins.scores.aps import APS
@@ -21,5 +20,5 @@ class RAPS(APS):
         require(0 <= self.penalty < math.inf, f"penalty must be at least 0, got {self.penalty}")
         require(self.k_reg >= 0, f"k_reg must be at least 0, got {self.k_reg}")
 
-    def at(self, place: Place) -> Tensor:
-        return super().at(place) + self.penalty * (place.rank - self.k_reg).clamp(min=0)
+    def at(self, place: Place) -> Any:
+        return super().at(place) + self.penalty * (place.rank - self.k_reg).clip(min=0)

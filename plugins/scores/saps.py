@@ -2,9 +2,7 @@
 
 import math
 from dataclasses import dataclass
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from faircover.core.errors import require
 from faircover.plugins.scores.ranked import Place, RankedScore
@@ -16,9 +14,11 @@ class SAPS(RankedScore):
 
     weight: float = 0.2
 
+    uses_top = True
+
     def __post_init__(self) -> None:
         require(0 < self.weight < math.inf, f"weight must be positive, got {self.weight}")
 
-    def at(self, place: Place) -> Tensor:
+    def at(self, place: Place) -> Any:
         lower = place.top + (place.rank - 2 + place.noise) * self.weight
-        return torch.where(place.rank == 1, place.noise * place.top, lower)
+        return (place.rank == 1) * place.noise * place.top + (place.rank > 1) * lower
