@@ -27,7 +27,8 @@ def audit(
         str | None, Option(help="A column of labels joined by |, instead of in_<class> columns.")
     ] = None,
     classes: Annotated[
-        list[str] | None, Option("--class", help="With --set-column: a class. Repeat it for all.")
+        list[str] | None,
+        Option("--class", help="A class, if the file leaves them in doubt. Repeat it for all."),
     ] = None,
     id_column: o.Id = None,
     prefix: o.Prefix = "p_",

@@ -44,7 +44,6 @@ def calibrate(
     """
     check_outputs([out], [file])
 
-    from faircover.cli.held_out import to_rows
     from faircover.core.predictor import ConformalPredictor
     from faircover.experiments.price import priced_summary
     from faircover.files.held_out import read_held_out
@@ -64,9 +63,8 @@ def calibrate(
             options=ReadOptions(separator, encoding, decimal, skip_rows),
             progress=progress,
         )
-        with held_out.restating_errors():
-            rows = to_rows(held_out, logits)
-            predictor.calibrate_rows(rows, held_out.id_column or "id")
+        rows = held_out.to_rows(logits)
+        predictor.calibrate_rows(rows, held_out.id_column or "id")
         summary = priced_summary(predictor, rows)
         predictor.save(out)
     emit(summary, as_json)

@@ -67,7 +67,6 @@ def compare(
         out.mkdir(parents=True, exist_ok=True)
     check_outputs([plot, html, *((out / _REPORT, out / _RESULTS) if out else ())], [file])
 
-    from faircover.cli.held_out import to_rows
     from faircover.experiments.compare import DEFAULT_CLOSENESS, compare_rows
     from faircover.experiments.method import Method, Resampling
     from faircover.files.held_out import read_held_out
@@ -85,8 +84,7 @@ def compare(
             options=ReadOptions(separator, encoding, decimal, skip_rows),
             progress=progress,
         )
-        with held_out.restating_errors():
-            rows = to_rows(held_out, logits, seed)
+        rows = held_out.to_rows(logits, seed)
         report = compare_rows(
             rows, method, resampling, closeness or DEFAULT_CLOSENESS, strategy, progress
         )

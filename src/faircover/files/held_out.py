@@ -9,12 +9,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from faircover.core.assemble import labelled_rows
 from faircover.core.backend import Progress, no_progress
 from faircover.core.columns import as_array, fold
-from faircover.core.errors import require
+from faircover.core.errors import require, warn
 from faircover.core.groups import MAX_GROUPS, Groups
 from faircover.core.labels import label_positions
 from faircover.core.predictor import ConformalPredictor
+from faircover.core.rows import Rows
 from faircover.files.class_columns import PROBABILITY_PREFIX, class_of, in_natural_order, prefixed
 from faircover.files.formats import open_table, write_table
 from faircover.files.numbers import read_feature, read_matrix
@@ -44,6 +46,20 @@ class HeldOut:
         """Turn a ``RowError`` about these rows into one that names the file and the line."""
         with self._rows.restating_errors(self._columns):
             yield
+
+    def to_rows(self, logits: bool = False, seed: int = 0) -> Rows:
+        """The rows, checked for calibration."""
+        with self.restating_errors():
+            return labelled_rows(
+                self.probabilities,
+                np.array(self.classes, object)[self.labels],
+                self.groups,
+                classes=self.classes,
+                logits=logits,
+                seed=seed,
+                ids=self.ids,
+                features=self.features,
+            )
 
 
 def read_held_out(
@@ -91,15 +107,11 @@ def read_held_out(
 
 def calibrate_file(predictor: ConformalPredictor, held_out: HeldOut) -> ConformalPredictor:
     """Calibrate ``predictor``, which takes its classes from the file, and return it."""
-    predictor.classes = held_out.classes
-    with held_out.restating_errors():
-        return predictor.calibrate(
-            held_out.probabilities,
-            np.array(held_out.classes, object)[held_out.labels],
-            held_out.groups,
-            ids=None if held_out.ids is None else {held_out.id_column: held_out.ids},
-            features=held_out.features,
-        )
+    for text in predictor.calibrate_rows(
+        held_out.to_rows(predictor.logits), held_out.id_column or "id"
+    ):
+        warn(text)
+    return predictor
 
 
 def write_held_out(
