@@ -70,7 +70,7 @@ class Auditor:
         matrix = order_columns(as_sets(sets), sets, self.classes, "sets")
         positions = label_positions(labels, self.classes).to(matrix.device)
         require(groups is not None, "an audit needs each row's group: pass groups")
-        coded = Groups.from_values(groups).to(matrix.device)
+        coded = Groups.from_values(groups, batch=True).to(matrix.device)
         for name, column in (("labels", positions), ("groups", coded)):
             require(
                 len(column) == len(matrix),
@@ -204,5 +204,5 @@ def audit(
         positive_labels=positive_labels,
         confidence=confidence,
     )
-    auditor.update(sets, labels, groups)
+    auditor.update(sets, labels, None if groups is None else Groups.from_values(groups))
     return auditor.report()

@@ -117,4 +117,5 @@ class Backend(ABC):
         """Train from scratch, and return every node's class probabilities.
 
         The result is ``(nodes, classes)`` float64 on the CPU, and the same for the same seed.
+        Read labels only at ``data.train`` and ``data.validation``.
         """

@@ -1,6 +1,7 @@
 """Columns of user values, such as labels, groups and ids, read as text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -59,8 +60,8 @@ def as_text(value: Any) -> str | None:
 
 
 def fold(text: str) -> str:
-    """The key under which spellings that differ only by case or spaces meet."""
-    return " ".join(text.casefold().split())
+    """The key under which spellings that differ only by case, spaces or Unicode form meet."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

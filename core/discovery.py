@@ -44,13 +44,16 @@ class Discovery:
     failures: list[Failure] = field(default_factory=list)
 
 
+def outside_plugins_disabled() -> bool:
+    return os.environ.get(DISABLE_VARIABLE, "").lower() not in ("", "0", "false")
+
+
 def discover() -> Discovery:
     """Call the hooks of every entry point in the group ``faircover``."""
-    own_only = os.environ.get(DISABLE_VARIABLE, "").lower() not in ("", "0", "false")
     found = Discovery()
     points = [(p.dist.name if p.dist else p.module, p) for p in entry_points(group="faircover")]
     for package, point in sorted(points, key=lambda pair: (pair[0], pair[1].name)):
-        if own_only and package != OWN_PACKAGE:
+        if outside_plugins_disabled() and package != OWN_PACKAGE:
             continue
         try:
             found.offers += _offers(point, package)

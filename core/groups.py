@@ -83,15 +83,22 @@ class Groups:
     memberships: Tensor
 
     @classmethod
-    def from_values(cls, groups: Any) -> "Groups":
+    def from_values(cls, groups: Any, *, batch: bool = False) -> "Groups":
         """Read one column, or several as a data frame, a mapping or a two-dimensional array.
 
         Spellings that differ only by letter case or spaces are one group, with a warning.
+        ``batch`` says that these are only some of the rows, so most may well differ.
         """
         if isinstance(groups, Groups):
             return groups
         table = group_columns(groups)
         coded = [_code_column(name, column) for name, column in table.items()]
+        for name, (codes, values) in zip(table, coded, strict=True):
+            require(
+                batch or len(values) <= max(50, len(codes) // 2),
+                f"the group column {name!r} has {len(values):,} values in {len(codes):,} rows. "
+                + _BIN_IT,
+            )
         memberships = np.stack([codes for codes, _ in coded], axis=1)
         if len(coded) == 1:
             combinations: list[tuple[int, ...]] = [(code,) for code in range(len(coded[0][1]))]
@@ -192,11 +199,6 @@ def _code_column(name: str, column: NDArray[Any]) -> tuple[NDArray[np.int64], tu
         spellings.setdefault(fold(text), Counter())[text] += count
     if len(spellings) > MAX_GROUPS:
         raise _too_many(name, len(spellings))
-    require(
-        len(spellings) <= max(50, len(column) // 2),
-        f"the group column {name!r} has {len(spellings):,} values in {len(column):,} rows. "
-        + _BIN_IT,
-    )
     commonest = {key: max(sorted(seen), key=seen.__getitem__) for key, seen in spellings.items()}
     for key, seen in spellings.items():
         if len(seen) > 1:

@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any, get_type_hints
 
 from faircover.core.errors import PluginError
@@ -35,6 +36,7 @@ def parse_spec(spec: str) -> tuple[str, dict[str, str]]:
     return normalize(name), options
 
 
+@cache
 def parameters(cls: type) -> dict[str, inspect.Parameter]:
     """The named arguments of a plugin's constructor."""
     variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)

@@ -6,10 +6,18 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
-from faircover.core.discovery import HOOKS, Discovery, Failure, Offer, discover
+from faircover.core.discovery import (
+    DISABLE_VARIABLE,
+    HOOKS,
+    Discovery,
+    Failure,
+    Offer,
+    discover,
+    outside_plugins_disabled,
+)
 from faircover.core.errors import PluginError
 from faircover.core.hooks import Plugin
-from faircover.core.options import construct, normalize, options_of, parse_spec
+from faircover.core.options import construct, normalize, options_of, parameters, parse_spec
 
 KINDS = tuple(HOOKS)
 INTERFACES = {
@@ -66,6 +74,8 @@ class Registry:
             broken = "".join(
                 f"\nThe plugins of {f.package} failed to load: {f.error}" for f in self.failures
             )
+            if outside_plugins_disabled():
+                broken += f"\n{DISABLE_VARIABLE} is set, which turns off other packages' plugins"
             raise PluginError(f"unknown {kind} {name!r}; choose from {choices}{broken}")
         return matches[0]
 
@@ -119,7 +129,7 @@ class Registry:
 
     def describe(self, kind: str, instance: object) -> str:
         """The specification of ``instance``, with the options that are not at their default."""
-        defaults = inspect.signature(type(instance).__init__).parameters
+        defaults = parameters(type(instance))
         changed = ",".join(
             f"{key}={_option_text(value)}"
             for key, value in options_of(instance).items()

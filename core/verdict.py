@@ -63,7 +63,7 @@ class Judge:
         defined = not empty and len(self.groups) > 1
         interval = self.interval(counted) if len(self.groups) > 1 else [0.0, 1.0]
         worst = max(details, key=lambda detail: detail["gap"]) if defined else None
-        verdict = self._verdict(interval, defined)
+        verdict = self.verdict(interval, defined)
         within = None
         if self.closeness is not None:
             widest = max(float(c.contrast.range_gap(counts)) for c, counts in counted)
@@ -80,7 +80,7 @@ class Judge:
             "comparisons": details,
         }
 
-    def _verdict(self, interval: Sequence[float], defined: bool = True) -> str | None:
+    def verdict(self, interval: Sequence[float], defined: bool = True) -> str | None:
         if self.closeness is None:
             return None
         if interval[0] > self.closeness:
@@ -108,11 +108,11 @@ class Judge:
     def _rows_to_decide(self, counted: Counted) -> int | None:
         """About how many rows would settle the verdict if the rates stayed as observed."""
         too_few, enough = 1.0, float(_MOST_GROWTH)
-        if self._verdict(self.interval(counted, enough)) == INCONCLUSIVE:
+        if self.verdict(self.interval(counted, enough)) == INCONCLUSIVE:
             return None
         while enough > 1.15 * too_few:
             growth = math.sqrt(too_few * enough)
-            if self._verdict(self.interval(counted, growth)) == INCONCLUSIVE:
+            if self.verdict(self.interval(counted, growth)) == INCONCLUSIVE:
                 too_few = growth
             else:
                 enough = growth

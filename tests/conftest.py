@@ -15,6 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+os.environ["FAIRCOVER_OFFLINE"] = "1"
 # The suite runs one worker a core, so threads would only fight each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 torch.set_num_threads(1)

@@ -1,0 +1,121 @@
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from simulated import draw, write_table
+
+from faircover import ConformalPredictor
+
+COLUMNS = "--label label --group sex"
+PARITY = "--metric demographic_parity"
+CALIBRATE = f"calibrate held.csv {COLUMNS} --out p.json"
+
+
+def sets_in(path):
+    return pl.read_csv(path).select("^in_.*$").to_numpy().astype(bool)
+
+
+def test_the_commands_give_the_sets_of_python_without_needing_the_group(cli):
+    summary = cli(f"{CALIBRATE} --strategy fair_classwise {PARITY} --closeness 0.1")
+    assert "Promise:" in summary.out
+    assert "for marginal (+" in summary.out.splitlines()[-1]
+    pl.read_csv("new.csv").drop("sex", "label").write_csv("blind.csv")
+    assert cli("predict p.json blind.csv --out sets.csv --json").json["rows"] == 3000
+    predictor = ConformalPredictor(0.1, "aps", "fair_classwise", "demographic_parity", 0.1)
+    expected = predictor.calibrate(*draw(3000)).predict(draw(3000, seed=1)[0])
+    assert np.array_equal(sets_in("sets.csv"), expected)
+
+
+def test_the_summary_prices_fairness_and_shows_the_other_metrics(cli):
+    plain = cli(f"{CALIBRATE} --json").json
+    fair = cli(f"{CALIBRATE} --strategy fair {PARITY} --closeness 0.1 --json").json
+    assert fair["mean_size"] > fair["marginal_size"] == plain["mean_size"]
+    assert fair["gaps"]["demographic_parity"] <= 0.1 < fair["marginal_gaps"]["demographic_parity"]
+    assert "equalized_odds" in fair["gaps"]
+
+
+def test_the_exit_status_is_the_verdict(cli):
+    cli(CALIBRATE)
+    cli("predict p.json new.csv --out sets.csv")
+    audit = f"audit sets.csv {COLUMNS} {PARITY} --json"
+    measured = cli(audit)
+    assert (measured.status, measured.json["verdict"]) == (0, None)
+    gap = measured.json["metrics"]["demographic_parity"]["gap"]
+    for closeness, expected in {
+        0.5: (0, "pass"),
+        0.01: (1, "fail"),
+        gap: (3, "inconclusive"),
+    }.items():
+        outcome = cli(f"{audit} --closeness {closeness}")
+        assert (outcome.status, outcome.json["verdict"]) == expected
+
+
+def test_an_audit_takes_its_criterion_from_a_saved_predictor(cli):
+    cli(f"{CALIBRATE} --strategy fair {PARITY} --closeness 0.3 --positive-label x")
+    report = cli("audit new.csv --label label --predictor p.json --json").json
+    assert (report["closeness"], report["positive_labels"]) == (0.3, ["x"])
+    assert report["verdict"] == "pass"
+
+
+def test_logits_are_remembered(cli):
+    probabilities, labels, groups = draw(3000)
+    write_table(Path("logits.csv"), np.log(probabilities), labels, groups)
+    assert "--logits" in cli(f"calibrate logits.csv {COLUMNS} --out p.json").err
+    cli(f"calibrate logits.csv {COLUMNS} --logits --score lac --out p.json")
+    cli("predict p.json logits.csv --out sets.csv")
+    expected = (
+        ConformalPredictor(score="lac").calibrate(probabilities, labels).predict(probabilities)
+    )
+    assert (sets_in("sets.csv") != expected).sum() <= 1  # the row on the threshold may round over
+
+
+def test_compare_lists_each_strategy_with_its_promise(cli):
+    outcome = cli(f"compare held.csv {COLUMNS} {PARITY} --closeness 0.15 --splits 2 --json")
+    results = {result["strategy"]: result for result in outcome.json["results"]}
+    assert {"marginal", "per_group", "fair", "certified", "tilted", "conditional"} <= set(results)
+    assert results["fair"]["gap"] < results["marginal"]["gap"]
+    assert results["fair"]["mean_size"] > results["marginal"]["mean_size"]
+    assert results["per_group"]["groups_at_prediction"]
+    assert not results["certified"]["groups_at_prediction"]
+    assert all(result["guarantee"] for result in results.values())
+
+
+def test_compare_says_why_a_strategy_does_not_apply(cli):
+    outcome = cli(
+        f"compare held.csv {COLUMNS} --metric equalized_coverage --closeness 0.2 --splits 1"
+    )
+    assert "Left out fair_classwise" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"calibrate absent.csv {COLUMNS} --out p.json", "absent.csv"),
+        (f"calibrate held.csv {COLUMNS} --out absent/p.json", "folder does not exist"),
+        (f"calibrate held.csv {COLUMNS} --out held.csv", "in use already"),
+        ("calibrate held.csv --label truth --out p.json", "truth"),
+        (f"{CALIBRATE} --strategy fiar", "choose from"),
+        (f"{CALIBRATE} {PARITY}", "ignores metric"),
+        (f"{CALIBRATE} --strategy fair {PARITY}", "needs a closeness"),
+        (f"{CALIBRATE} --alpha 2", "alpha"),
+        (f"{CALIBRATE} --alpha some", "alpha"),
+        (f"{CALIBRATE} --score daps", "needs a graph"),
+        ("predict held.csv new.csv --out sets.csv", "not a saved predictor"),
+        (f"audit held.csv {COLUMNS}", "in_"),
+        (f"compare held.csv {COLUMNS} {PARITY} --calibration-size 3000", "none to test"),
+        ("plugins nothing", "is no plugin"),
+    ],
+)
+def test_bad_input_gets_a_message_and_status_2(cli, line, message):
+    Path("p.json").write_text("precious")
+    outcome = cli(line)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert message in outcome.err
+    assert "Traceback" not in outcome.err
+    assert Path("p.json").read_text() == "precious"
+
+
+def test_a_crash_does_not_look_like_a_failed_audit(cli, monkeypatch):
+    monkeypatch.setattr("faircover.files.auditing.audit_file", lambda *_, **__: 1 / 0)
+    assert cli(f"audit held.csv {COLUMNS}").status == 4
