@@ -1,0 +1,126 @@
+"""Times one library's randomised APS: calibrate on the given rows, then predict as many new ones.
+
+A script of its own, so that a peer can run in its own environment. Prints one JSON object.
+
+    python benchmarks/aps_contenders.py LIBRARY ROWS CLASSES GROUPS
+"""
+
+import json
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest.mock import MagicMock
+
+import numpy as np
+import torch
+
+ALPHA = 0.1
+REPEATS = 3
+Job = Callable[[Any, Any, Any], Any]
+
+
+def draw(rows: int, classes: int, seed: int) -> tuple[Any, Any]:
+    """A calibrated float32 classifier, and its labels."""
+    generator = torch.Generator().manual_seed(seed)
+    probabilities, labels = torch.empty(rows, classes), torch.empty(rows, dtype=torch.long)
+    sharpness = 2 + np.log10(classes)
+    for block, block_labels in zip(probabilities.split(1000), labels.split(1000), strict=True):
+        block[:] = (sharpness * torch.randn(block.shape, generator=generator)).softmax(dim=1)
+        block_labels[:] = torch.multinomial(block, 1, generator=generator)[:, 0]
+    return probabilities.numpy(), labels.numpy()
+
+
+def mapie_job() -> Job:
+    from mapie.classification import SplitConformalClassifier
+    from sklearn.base import BaseEstimator, ClassifierMixin
+
+    class Given(ClassifierMixin, BaseEstimator):
+        def fit(self, probabilities: Any, labels: Any = None) -> "Given":
+            self.classes_ = np.arange(probabilities.shape[1])
+            return self
+
+        def predict_proba(self, probabilities: Any) -> Any:
+            return probabilities
+
+        def predict(self, probabilities: Any) -> Any:
+            return probabilities.argmax(axis=1)
+
+    def job(probabilities: Any, labels: Any, new: Any) -> Any:
+        model = SplitConformalClassifier(
+            Given().fit(probabilities), 1 - ALPHA, "aps", random_state=0
+        )
+        model.conformalize(probabilities, labels)
+        return model.predict_set(new, {"include_last_label": "randomized"})[1][:, :, 0]
+
+    return job
+
+
+def torchcp_job() -> Job:
+    # TorchCP imports these for its training losses and text models; APS uses none of them.
+    for name in ("torchsort", "torchvision", "transformers"):
+        sys.modules[name] = MagicMock()
+    from torchcp.classification.predictor import SplitPredictor
+    from torchcp.classification.score import APS
+
+    def job(probabilities: Any, labels: Any, new: Any) -> Any:
+        model = SplitPredictor(APS(score_type="identity", randomized=True))
+        model.calculate_threshold(torch.from_numpy(probabilities), torch.from_numpy(labels), ALPHA)
+        return model.predict_with_logits(torch.from_numpy(new)).numpy()
+
+    return job
+
+
+def contender(library: str, groups: Any) -> Job:
+    """Peers get each group's rows on their own, which is how they give coverage by group."""
+    if library == "faircover":
+        from faircover import ConformalPredictor
+
+        strategy = "marginal" if groups is None else "per_group"
+        return lambda probabilities, labels, new: (
+            ConformalPredictor(ALPHA, "aps", strategy)
+            .calibrate(probabilities, labels, groups)
+            .predict(new, groups)
+        )
+    pooled = {"mapie": mapie_job, "torchcp": torchcp_job}[library]()
+
+    def by_group(probabilities: Any, labels: Any, new: Any) -> Any:
+        sets = np.empty(new.shape, bool)
+        for group in range(groups.max() + 1):
+            own = np.flatnonzero(groups == group)
+            sets[own] = pooled(probabilities[own], labels[own], new[own])
+        return sets
+
+    return pooled if groups is None else by_group
+
+
+def memory(field: str) -> int:
+    """A field of Linux's account of this process, in bytes."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+def main(library: str, rows: int, classes: int, group_count: int) -> None:
+    warnings.simplefilter("ignore")
+    (probabilities, labels), (new, new_labels) = draw(rows, classes, 0), draw(rows, classes, 1)
+    groups = np.random.default_rng(0).integers(group_count, size=rows) if group_count > 1 else None
+    job = contender(library, groups)
+    resident, seconds = memory("VmRSS"), []
+    for _ in range(REPEATS):
+        sets = None
+        started = time.perf_counter()
+        sets = job(probabilities, labels, new)
+        seconds.append(time.perf_counter() - started)
+    result = {
+        "seconds": min(seconds),
+        "extra_memory": (memory("VmHWM") - resident) / new.nbytes,
+        "coverage": float(sets[np.arange(rows), new_labels].mean()),
+        "mean_size": float(np.count_nonzero(sets) / rows),
+    }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -1,0 +1,118 @@
+"""Every speed and memory target, measured side by side, as one Markdown table.
+
+    python benchmarks/speed.py --peer-python PATH [PART ...]
+
+PATH is the interpreter of an environment that has TorchCP; docs/speed.md says how to make one.
+The parts are aps, fair, startup, conditional and training. Run it on an otherwise idle machine.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from aps_contenders import draw
+
+from faircover import ConformalPredictor
+
+HERE = Path(__file__).parent
+Row = tuple[str, str, str, bool]
+
+
+def best_of(jobs: list[Callable[[], Any]], rounds: int) -> list[float]:
+    """Each job's shortest time. Jobs take turns, so that a busy moment hits all alike."""
+    times = np.empty((rounds, len(jobs)))
+    for turn, job in np.ndindex(times.shape):
+        started = time.perf_counter()
+        jobs[job]()
+        times[turn, job] = time.perf_counter() - started
+    return times.min(axis=0).tolist()
+
+
+def output_of(*command: Any) -> str:
+    return subprocess.run(
+        list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+def aps(peer_python: str) -> Iterator[Row]:
+    pythons = {"faircover": sys.executable, "mapie": sys.executable, "torchcp": peer_python}
+    for rows, classes, target in ((10**6, 10, 2.5), (50_000, 1000, 5)):
+        for groups in (1, 8):
+            ours, mapie, torchcp = (
+                json.loads(
+                    output_of(python, HERE / "aps_contenders.py", name, rows, classes, groups)
+                )
+                for name, python in pythons.items()
+            )
+            # A quick answer counts only if it is the same answer.
+            assert abs(ours["coverage"] - torchcp["coverage"]) < 0.01
+            assert abs(ours["mean_size"] / torchcp["mean_size"] - 1) < 0.05
+            work = f"APS, {rows:,} × {classes:,}, {'pooled' if groups == 1 else '8 groups'}"
+            ratio = min(mapie["seconds"], torchcp["seconds"]) / ours["seconds"]
+            yield (
+                work,
+                f"{ratio:.1f} times faster: {ours['seconds']:.2f} s; TorchCP "
+                f"{torchcp['seconds']:.2f} s, MAPIE {mapie['seconds']:.2f} s",
+                f"{target} times",
+                ratio >= target,
+            )
+            if classes == 1000:
+                shares = [f"{each['extra_memory']:.2f}" for each in (ours, torchcp, mapie)]
+                measured = "{} of the input; TorchCP {}, MAPIE {}".format(*shares)
+                yield "its extra memory", measured, "below 1", ours["extra_memory"] < 1
+
+
+def fair() -> Iterator[Row]:
+    probabilities = draw(10**6, 4, seed=0)[0]
+    rng = np.random.default_rng(0)
+    groups = rng.integers(8, size=10**6)
+    # Groups differ in how likely the first class is, so that the search has far to go.
+    probabilities[:, 0] *= 2.0 ** (groups - 4)
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    labels = (probabilities.cumsum(axis=1)[:, :3] < rng.random((10**6, 1))).sum(axis=1)
+    predictor = ConformalPredictor(0.1, "aps", "fair", "demographic_parity", 0.05)
+    columns = torch.from_numpy(probabilities.T.copy())
+    jobs = [
+        partial(predictor.calibrate, probabilities, labels, groups),
+        partial(torch.sort, columns),
+    ]
+    ours, sort = best_of(jobs, rounds=3)
+    assert predictor.summary().threshold > predictor.summary().marginal_threshold
+    measured = (
+        f"{ours / sort:.1f} times one float32 `torch.sort`: {ours:.2f} s against {sort:.2f} s"
+    )
+    yield "`fair`, 1,000,000 × 4, 8 groups", measured, "at most 5 times", ours <= 5 * sort
+
+
+def startup() -> Iterator[Row]:
+    program = Path(sys.executable).with_name("faircover")
+    commands = [(sys.executable, "-c", "import torch"), (program, "--help"), (program, "plugins")]
+    torch_time, *times = best_of([partial(output_of, *command) for command in commands], rounds=7)
+    for (_, argument), seconds in zip(commands[1:], times, strict=True):
+        share = seconds / torch_time
+        measured = f"{share:.2f} of `import torch`: {seconds:.2f} s against {torch_time:.2f} s"
+        yield f"`faircover {argument}`", measured, "at most 0.25", share <= 0.25
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-python", default=sys.executable)
+    parser.add_argument("parts", nargs="*")
+    arguments = parser.parse_args()
+    parts = {"aps": partial(aps, arguments.peer_python), "fair": fair, "startup": startup}
+    print("| work | measured | target | met |\n|---|---|---|---|")
+    for name in arguments.parts or parts:
+        for *cells, met in parts[name]():
+            print("| " + " | ".join([*cells, "yes" if met else "**no**"]) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
