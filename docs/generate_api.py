@@ -1,0 +1,83 @@
+"""Writes api.md from the public names' signatures and docstrings. Run it with ``make api``."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+MODULES = ("faircover", "faircover.plots", "faircover.lightning", "faircover.testing")
+HEADER = """# API reference
+
+Generated from the source by `make api`. These are the public names; `faircover plugins NAME`
+describes each plugin and its options.
+"""
+
+
+def signature(function: Any) -> str:
+    """Names and defaults only, which are the same in every version of Python and torch."""
+    parts = []
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.name == "self":
+            continue
+        if parameter.kind is parameter.KEYWORD_ONLY and not any(p[0] == "*" for p in parts):
+            parts.append("*")
+        bare = str(parameter.replace(annotation=parameter.empty, default=parameter.empty))
+        default = parameter.default
+        if default is not parameter.empty:
+            simple = default is None or isinstance(default, bool | int | float | str | tuple)
+            bare += f"={default!r}" if simple else "=..."
+        parts.append(bare)
+    return f"({', '.join(parts)})"
+
+
+def markdown(item: Any) -> str:
+    text = (inspect.getdoc(item) or "").replace("``", "`")
+    return re.sub(
+        r"^>>> .*(\n.+)*", lambda example: f"```pycon\n{example[0]}\n```", text, flags=re.M
+    )
+
+
+def members(cls: type) -> Iterator[str]:
+    own = [base for base in reversed(cls.__mro__) if base.__module__.startswith("faircover")]
+    found = {name: member for base in own for name, member in vars(base).items()}
+    for name, member in found.items():
+        is_routine = inspect.isfunction(member) or isinstance(member, classmethod)
+        if name.startswith("_") and name != "__call__":
+            continue
+        if is_routine or isinstance(member, property | cached_property):
+            bound = getattr(cls, name)
+            call = signature(bound) if is_routine else ""
+            lays_out = is_routine and re.search("Table|Block", str(inspect.signature(bound)))
+            if (text := " ".join(markdown(bound).split())) and not lays_out:
+                yield f"- `{name}{call}`: {text}"
+    source = inspect.getsource(cls)
+    for name, default, text in re.findall(r'^    (\w+): .* = (.*)\n    """(.*)"""', source, re.M):
+        yield f"- `{name} = {default}`: {text.replace('``', '`')}"
+
+
+def entries(module: Any) -> Iterator[str]:
+    for name in sorted(module.__all__, key=str.lower):
+        item = getattr(module, name)
+        yield f"### `{name}`"
+        if not (inspect.isclass(item) or inspect.isfunction(item)):
+            yield "Marks a function as a hook; see [Writing a plugin](plugins.md)."
+            continue
+        if not inspect.isclass(item) or inspect.isfunction(item.__init__):
+            yield f"```text\n{name}{signature(item)}\n```"
+        yield markdown(item)
+        if inspect.isclass(item):
+            yield "\n".join(members(item))
+
+
+def page() -> str:
+    parts = [HEADER.strip()]
+    for name in MODULES:
+        parts += [f"## `{name}`", *entries(import_module(name))]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("api.md").write_text(page(), encoding="utf-8")
