@@ -129,7 +129,8 @@ class Registry:
 
     def describe(self, kind: str, instance: object) -> str:
         """The specification of ``instance``, with the options that are not at their default."""
-        defaults = parameters(type(instance))
+        cls: type = type(instance)
+        defaults = parameters(cls)
         changed = ",".join(
             f"{key}={_option_text(value)}"
             for key, value in options_of(instance).items()

@@ -55,7 +55,7 @@ class Strategy(ABC):
     """
 
     guarantee: str = "coverage"
-    """The kind of promise in a few words, for tables that compare strategies."""
+    """The kind of promise in a few words. Tables show it, and ``check_strategy`` tests it."""
 
     uses_criterion: bool = False
     """Whether it needs a metric and a closeness. It then needs groups to calibrate."""

@@ -129,7 +129,8 @@ class Correction:
         hidden = (self.inputs @ first[:-1] + first[-1]).relu()
         if dropout is not None:
             hidden = hidden * torch.empty_like(hidden).bernoulli_(0.5, generator=dropout) * 2
-        return self.log_base + self.propagate(hidden @ second[:-1]) + second[-1]
+        logits: Tensor = self.log_base + self.propagate(hidden @ second[:-1]) + second[-1]
+        return logits
 
 
 def _nodes(rows: Rows) -> Tensor:

@@ -34,9 +34,17 @@ class Method:
 
     def predictor(self, seed: int = 0) -> ConformalPredictor:
         strategy = registry.resolve("strategy", self.strategy)
-        criterion = (self.metric, self.closeness, self.positive_labels)
-        given = criterion if strategy.uses_criterion else (None, None, None)
-        return ConformalPredictor(self.alpha, self.score, strategy, *given, seed=seed)
+        if not strategy.uses_criterion:
+            return ConformalPredictor(self.alpha, self.score, strategy, seed=seed)
+        return ConformalPredictor(
+            self.alpha,
+            self.score,
+            strategy,
+            self.metric,
+            self.closeness,
+            self.positive_labels,
+            seed,
+        )
 
     def auditor(self, classes: tuple[str, ...]) -> Auditor:
         return Auditor(
