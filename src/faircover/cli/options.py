@@ -42,7 +42,7 @@ CalibrationSize = Annotated[
     float, Option(help="The share of held-out rows that calibrate, or from 1 up their number.")
 ]
 
-Devices = Annotated[int, Option(help="Devices on each machine; more than one needs --batch-size.")]
+Devices = Annotated[int, Option(help="Devices on each machine; several train on sampled batches.")]
 Accelerator = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 NumNodes = Annotated[int, Option(help="How many machines train together.")]
 Precision = Annotated[str, Option(help="Lightning's precision, such as bf16-mixed.")]
