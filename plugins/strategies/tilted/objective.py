@@ -54,7 +54,7 @@ class Objective:
         def loss(flat: Array, stage: int, units: Array, origin: Array) -> tuple[float, Array]:
             weights = origin + (units @ flat.reshape(classes, terms, 1))[..., 0]
             included = self._included(weights)
-            value, slopes = self._expected_size(included, tests_known=stage > 0)
+            value, slopes = self.expected_size(included, tests_known=stage > 0)
             pull = max(0.0, multiplier + stiffness * self._shortfall(included))
             slopes[self.labels, np.arange(count)] -= pull / count
             slopes *= SHARPNESS * included * (1 - included)
@@ -92,7 +92,7 @@ class Objective:
         factor = np.linalg.cholesky(curvature + np.diag(30 * ridge))
         return np.linalg.inv(factor).transpose(0, 2, 1)
 
-    def _expected_size(self, included: Array, tests_known: bool) -> tuple[float, Array]:
+    def expected_size(self, included: Array, tests_known: bool) -> tuple[float, Array]:
         """The value, and its slope in each chance of inclusion.
 
         Until ``tests_known``, only the gaps count: a first step toward the tests' margins would

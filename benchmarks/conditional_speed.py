@@ -1,0 +1,93 @@
+"""Times the strategy conditional against MAPIE's solver, which solves once for each new row.
+
+    pip install mapie cvxpy
+    python benchmarks/conditional_speed.py
+
+Both calibrate on 2,000 rows and predict 10,000, with five overlapping groups and the score lac.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from mapie.conditional_conformal_prediction import ConditionalSplitConformalClassifier
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from faircover import ConformalPredictor
+
+CLASSES, CALIBRATION_ROWS, NEW_ROWS = 4, 2000, 10_000
+SHARES = (0.5, 0.4, 0.3, 0.2, 0.1)
+
+
+class Passthrough(ClassifierMixin, BaseEstimator):
+    """A model whose probabilities are the first columns of its input."""
+
+    def fit(self, table, labels):
+        self.classes_ = np.arange(CLASSES)
+        return self
+
+    def predict_proba(self, table):
+        return table[:, :CLASSES]
+
+    def predict(self, table):
+        return self.predict_proba(table).argmax(axis=1)
+
+
+def draw(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Probabilities, labels and memberships. Each group makes the model less sure."""
+    random = np.random.default_rng(seed)
+    members = (random.random((rows, len(SHARES))) < SHARES).astype(int)
+    odds = np.exp(3 * random.standard_normal((rows, CLASSES)) / (1 + members.sum(1, keepdims=True)))
+    probabilities = odds / odds.sum(axis=1, keepdims=True)
+    labels = (probabilities.cumsum(axis=1)[:, :-1] < random.random((rows, 1))).sum(axis=1)
+    return probabilities, labels, members
+
+
+def timed(work: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
+    """Processor time, which other programs disturb less than the clock."""
+    start = time.process_time()
+    sets = work()
+    return time.process_time() - start, sets
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--new-rows", type=int, default=NEW_ROWS)
+    new_rows = parser.parse_args().new_rows
+    torch.set_num_threads(1)
+    probabilities, labels, members = draw(CALIBRATION_ROWS, seed=0)
+    new_probabilities, _, new_members = draw(new_rows, seed=1)
+
+    def ours() -> np.ndarray:
+        predictor = ConformalPredictor(0.1, "lac", "conditional")
+        predictor.calibrate(probabilities, labels, members)
+        return predictor.predict(new_probabilities, new_members)
+
+    def theirs() -> np.ndarray:
+        table = np.hstack([probabilities, members])
+        classifier = ConditionalSplitConformalClassifier(
+            lambda rows: np.hstack([np.ones((len(rows), 1)), rows[:, CLASSES:]]),
+            Passthrough().fit(table, labels),
+            confidence_level=0.9,
+        )
+        classifier.conformalize(table, labels)
+        return classifier.predict_set(np.hstack([new_probabilities, new_members]))[1][:, :, 0]
+
+    import cvxpy  # noqa: F401  # neither side's imports are timed
+
+    ours()
+    (our_time, our_sets), (their_time, their_sets) = timed(ours), timed(theirs)
+    same = (our_sets == their_sets).all(axis=1).mean()
+    print("| work | faircover | MAPIE | times faster | identical sets |")
+    print("| --- | --- | --- | --- | --- |")
+    print(
+        f"| `conditional`, {CALIBRATION_ROWS:,} calibration and {new_rows:,} new rows, "
+        f"{len(SHARES)} overlapping groups | {our_time:.2f} s | {their_time:.1f} s "
+        f"| {their_time / our_time:.0f} | {same:.2%} |"
+    )
+
+
+if __name__ == "__main__":
+    main()

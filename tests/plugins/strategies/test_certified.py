@@ -1,0 +1,242 @@
+"""What ``certified`` and ``tilted`` share: the tests, the certificate and the promise."""
+
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hard_populations import HARD_CASES, METRICS, Case, hard_case, shifted_groups
+from scipy.stats import beta, binom
+
+from faircover import (
+    ConformalPredictor,
+    Counts,
+    Criterion,
+    Difference,
+    FaircoverWarning,
+    FairnessMetric,
+    InputError,
+    conformal_threshold,
+    resolve,
+)
+from faircover.plugins.strategies.curves import build_curves
+from faircover.plugins.strategies.pilot import PILOT_SHARE
+from faircover.plugins.strategies.walks import Walk
+
+PARITY = "demographic_parity"
+both = pytest.mark.parametrize("strategy", ["certified", "tilted"])
+
+
+@pytest.fixture(scope="module")
+def unfair():
+    return shifted_groups([0.6, 0.4], signal=0.8, rows=12_000)
+
+
+def arrays(rows, count):
+    return tuple(
+        part[:count].numpy() for part in (rows.probabilities, rows.labels, rows.groups.codes)
+    )
+
+
+def assert_promise_kept(found, delta=0.1):
+    trials = len(found.exceeded)
+    assert found.exceeded.sum() <= binom.ppf(0.999, trials, delta)
+    # The coverage threshold of 1,000 rows or more has at most this standard error.
+    assert found.coverages.mean() >= 0.9 - 3.5 * math.sqrt(0.09 / 1000 / trials)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("name", HARD_CASES)
+@pytest.mark.parametrize(("strategy", "trials"), [("certified", 40), ("tilted", 15)])
+def test_the_promise_holds_on_hard_populations(strategy, trials, name, metric):
+    assert_promise_kept(hard_case(name, metric).measure(strategy, trials))
+
+
+@pytest.mark.parametrize("delta", [0.05, 0.3])
+def test_the_error_rate_follows_delta_where_the_plain_search_breaks_it(delta):
+    case, trials = hard_case("gap just above c", PARITY), 300
+    found = case.measure(f"certified:delta={delta}", trials)
+    assert_promise_kept(found, delta)
+    # The tests are not needlessly strict either: this population uses up most of delta.
+    assert found.exceeded.sum() >= binom.ppf(0.001, trials, delta / 2)
+    assert case.measure("fair_classwise", 60).exceeded.sum() > binom.ppf(0.999, 60, 0.1)
+
+
+@pytest.mark.parametrize("melded", [True, False])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_walk_agrees_with_testing_one_threshold_at_a_time(seed, melded):
+    rows = shifted_groups([0.5, 0.3, 0.2], signal=0.25, classes=3, rows=1500, seed=seed)
+    scores = resolve("score", "aps").table(rows)
+    comparisons = Criterion.build("equalized_odds", 0.17, rows.classes, [1]).comparisons
+    thresholds, shares = np.linspace(1, 0.3, 90), np.zeros(90)
+    shares[[0, 5, 50, 85]] = 0.1, 0.4, 0.3, 0.2
+    floor, groups = 0.35, rows.groups.codes.numpy()
+    expected, level = (math.inf, 0.1), 0.0
+    for threshold, share in zip(thresholds[thresholds >= floor], shares, strict=False):
+        level += 0.1 * share
+        for comparison in comparisons:
+            cell = comparison.members[rows.labels].numpy()
+            hits = np.bincount(groups[cell & (scores[:, 1] <= threshold).numpy()], minlength=3)
+            counts = Counts(hits, np.bincount(groups[cell]), hits, np.bincount(groups[cell]))
+            if level and Difference().upper(counts, level, melded) > 0.17:
+                level = 0.0
+        expected = (threshold, level) if level else expected
+    curves = build_curves(scores, rows, comparisons)
+    found = Walk(1, thresholds, shares).lowest_certified(curves, floor, 0.17, 0.1, melded)
+    assert found == pytest.approx(expected)
+
+
+def test_a_larger_share_of_the_rows_holds_a_smaller_one(unfair):
+    """``tilted`` reads its pilot before it sets the tuning share, and relies on this."""
+    pilot, tuning = (unfair.split(share)[0].keys for share in (PILOT_SHARE, 0.3))
+    assert tuning[: len(pilot)].equal(pilot)
+
+
+def test_thresholds_are_at_least_the_coverage_threshold_of_the_certifying_rows(unfair):
+    predictor = ConformalPredictor(0.1, "aps", "certified", PARITY, 0.1, positive_labels=[0, 1])
+    predictor.calibrate_rows(unfair)
+    floor = conformal_threshold(predictor.score_.true_label(unfair.split(PILOT_SHARE)[1]), 0.1)
+    thresholds = predictor.strategy_.thresholds_
+    assert (thresholds[:2] >= floor).all()
+    assert thresholds[2:].tolist() == [floor, floor]
+
+
+@both
+def test_the_saved_certificate_can_be_checked_from_its_own_counts(strategy, unfair, tmp_path):
+    spec = f"{strategy}:bounds=clopper_pearson,delta=0.05"
+    predictor = Case(unfair, 8000, "equalized_odds", 0.15).calibrate(spec)
+    predictor.save(tmp_path / "predictor.json")
+    summary = json.loads((tmp_path / "predictor.json").read_text())["summary"]
+    certificate = summary["certificate"]
+    assert certificate["metrics"] == ["equalized_odds"]
+    assert (certificate["closeness"], certificate["delta"]) == (0.15, 0.05)
+    assert len(certificate["cells"]) == 8
+    bounds = []
+    for cell in certificate["cells"]:
+        assert cell["level"] <= 0.05 / 4 + 1e-12
+        hits, rows = (np.array(list(cell[key].values())) for key in ("hits", "rows"))
+        high = np.nan_to_num(beta.ppf(1 - cell["level"] / 2, hits + 1, rows - hits), nan=1)
+        low = beta.ppf(cell["level"] / 2, hits, rows - hits + 1)
+        bounds.append((high - low[::-1]).max())
+    assert certificate["bound"] == pytest.approx(max(bounds))
+    total = sum(sum(cell["rows"].values()) for cell in certificate["cells"][:2])
+    assert total == certificate["certifying_rows"] < 8000
+    assert "at least 95%" in summary["promise"]
+    assert f"{certificate['bound']:.3g}" in summary["promise"]
+
+
+def test_a_model_that_is_fair_already_pays_little():
+    case = Case(shifted_groups([0.5, 0.5], signal=0.02), 8000, PARITY, 0.1)
+    plain = case.measure("marginal", 5).sizes.mean()
+    assert case.measure("certified", 5).sizes.mean() <= 1.03 * plain
+
+
+def test_shared_thresholds_and_proven_bounds_cost_size(unfair):
+    case = Case(unfair, 4000, PARITY, 0.1)
+    default = case.measure("certified", 4).sizes.mean()
+    assert case.calibrate("certified:classwise=false").strategy_.thresholds_.dim() == 0
+    for options in ("classwise=false", "bounds=clopper_pearson"):
+        assert case.measure(f"certified:{options}", 4).sizes.mean() > default
+
+
+class AmongLowerLabels(FairnessMetric):
+    def cells(self, labels, label):
+        return {"rows with a lower label": labels < label}
+
+
+@both
+@pytest.mark.parametrize(
+    "metric", [AmongLowerLabels(), ["equal_opportunity", PARITY], [PARITY, "equalized_coverage"]]
+)
+def test_own_metrics_and_several_at_once(strategy, metric, unfair):
+    case = Case(unfair, 6000, metric, 0.12)
+    assert case.measure("marginal", 1).exceeded.all()
+    found = case.measure(strategy, 4)
+    assert_promise_kept(found)
+    assert found.sizes.max() < 3.9
+
+
+class NeverEqual(Difference):
+    def spread(self, low, high):
+        return high - low + 0.5
+
+
+class Unreachable(AmongLowerLabels):
+    contrast = NeverEqual()
+
+
+@both
+def test_a_metric_that_full_sets_fail_is_an_error(strategy, unfair):
+    with pytest.raises(InputError, match="even full sets"):
+        Case(unfair, 1000, Unreachable(), 0.1).calibrate(strategy)
+
+
+@both
+def test_a_tiny_group_gives_full_sets_and_is_named(strategy, unfair):
+    probabilities, labels, _ = arrays(unfair, 2000)
+    groups = ["tiny"] * 12 + ["large"] * 1988
+    predictor = ConformalPredictor(strategy=strategy, metric=PARITY, closeness=0.1)
+    with pytest.warns(FaircoverWarning) as caught:
+        predictor.calibrate(probabilities, labels, groups)
+    assert predictor.predict(probabilities).all()
+    count = predictor.summary().to_dict()["certificate"]["cells"][0]["rows"]["tiny"]
+    message = str(caught[0].message)
+    assert "must be in every set" in message
+    assert "group 'tiny'" in message
+    assert f"with {count} certifying rows" in message
+    # With every row a hit, the bound is that of the tiny group's rate alone.
+    assert float(message.split()[-1]) == pytest.approx(1 - 0.025 ** (1 / count), abs=1.1e-3)
+
+
+@both
+def test_an_empty_cell_is_never_skipped(strategy, unfair):
+    probabilities, labels, groups = arrays(unfair, 6000)
+    labels = np.where((labels == 0) & (groups == 1), 1, labels)
+    predictor = ConformalPredictor(0.1, "aps", strategy, "equal_opportunity", 0.2, [0])
+    with pytest.warns(FaircoverWarning, match="group '1' .* an empty cell supports no closeness"):
+        predictor.calibrate(probabilities, labels, groups)
+    assert predictor.predict(probabilities)[:, 0].all()
+
+
+@both
+@pytest.mark.parametrize("count", [2, 8, 20])
+def test_too_few_rows_give_full_sets(strategy, count, unfair):
+    probabilities, labels, _ = arrays(unfair, count)
+    predictor = ConformalPredictor(strategy=strategy, metric=PARITY, closeness=0.1)
+    with pytest.warns(FaircoverWarning) as caught:
+        predictor.calibrate(probabilities, labels, np.arange(count) % 2)
+    assert any("The smallest cell is" in str(warning.message) for warning in caught)
+    assert predictor.predict(unfair.probabilities).all()
+
+
+@both
+def test_row_order_and_the_global_generator_do_not_matter(strategy, unfair):
+    # Rounded rows repeat, and share a key with their mirror images.
+    rows = replace(unfair, probabilities=unfair.probabilities.round(decimals=1), id_keys=None)
+    documents = []
+    for seed in range(2):
+        torch.manual_seed(seed)
+        predictor = ConformalPredictor(strategy=strategy, metric=PARITY, closeness=0.1)
+        predictor.calibrate_rows(rows.take(torch.randperm(len(rows))))
+        documents.append(predictor.to_dict())
+    assert documents[0] == documents[1]
+
+
+@both
+@pytest.mark.parametrize("option", ["delta=0", "delta=0.9", "bounds=normal", "classwise=maybe"])
+def test_bad_options_are_refused(strategy, option):
+    with pytest.raises(InputError, match=option.partition("=")[0]):
+        resolve("strategy", f"{strategy}:{option}")
+
+
+@both
+def test_cuda_gives_the_same_sets(strategy, unfair, cuda):
+    _, labels, groups = arrays(unfair, len(unfair))
+    sets = []
+    for matrix in unfair.probabilities, unfair.probabilities.to(cuda):
+        predictor = ConformalPredictor(0.1, "lac", strategy, PARITY, 0.1)
+        sets.append(predictor.calibrate(matrix, labels, groups).predict(matrix))
+    assert sets[1].is_cuda
+    assert sets[0].equal(sets[1].cpu())
