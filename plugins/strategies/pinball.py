@@ -81,7 +81,7 @@ class PinballRegression:
 
     @cached_property
     def _overlaps(self) -> Array:
-        return (self._indicators @ self._indicators.T).toarray()
+        return np.asarray((self._indicators @ self._indicators.T).toarray())
 
     @cached_property
     def _independent(self) -> Array:
@@ -132,7 +132,7 @@ class PinballRegression:
             chosen = np.flatnonzero(free)
             unit = scale or float(np.abs(residuals[chosen]).max()) or 1.0
             remaining = totals - self._indicators @ np.where(free, 0, multipliers)
-            result = linprog(
+            result = linprog(  # type: ignore[call-overload]  # the stubs lack sparse matrices
                 -(residuals[chosen] / unit).clip(-1e6, 1e6),
                 A_eq=self._indicators[:, chosen][self._independent],
                 b_eq=remaining[self._independent],
@@ -163,7 +163,7 @@ class PinballRegression:
         return residuals
 
     def _rounding(self, coefficients: Array) -> float:
-        return _ROUNDING * self.members.shape[1] * float(np.abs(coefficients).max())
+        return float(_ROUNDING * self.members.shape[1] * np.abs(coefficients).max())
 
     def _indicator(self, member: Array) -> Array:
         return np.bincount(member, minlength=self.groups).astype(float)

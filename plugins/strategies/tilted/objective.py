@@ -79,7 +79,8 @@ class Objective:
 
     def _included(self, weights: Array) -> Array:
         margins = (weights[:, None, :] @ self.basis)[:, 0]
-        return np.maximum(0.5 + 0.5 * np.tanh(SHARPNESS / 2 * margins), self.forced)
+        included: Array = np.maximum(0.5 + 0.5 * np.tanh(SHARPNESS / 2 * margins), self.forced)
+        return included
 
     def _shortfall(self, included: Array) -> float:
         return self.coverage - float(included[self.labels, np.arange(len(self.labels))].mean())

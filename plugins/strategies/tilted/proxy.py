@@ -137,8 +137,13 @@ def _fit_groups(
         gradient = (fitted - members) @ design.T + precision * weights
         return value + (precision * weights**2).sum() / 2, (unit * gradient).ravel()
 
-    options = {"maxiter": 60, "gtol": 0.02}
-    found = minimize(loss, np.zeros(unit.size), jac=True, method="L-BFGS-B", options=options).x
+    found = minimize(
+        loss,
+        np.zeros(unit.size),
+        jac=True,
+        method="L-BFGS-B",
+        options={"maxiter": 60, "gtol": 0.02},
+    ).x
     slopes, effects, intercepts = np.split(
         unit * found.reshape(unit.shape), np.cumsum(widths)[:2], 1
     )

@@ -62,8 +62,8 @@ def margin_terms(joint: Array, cells: Sequence[Sequence[Cell]], graph: Array | N
 class Tilt:
     """A learned score. Past ``anchor``, the labels marked in ``by_lot`` enter at random.
 
-    Adding a label to a share of the sets that lack it, by lot, takes that share off every gap
-    of the label. So a test that fails at the anchor passes a little above it.
+    Adding a label to a share of the sets that lack it, by lot, takes that share off every
+    difference of its rates. So a test that fails at the anchor passes a little above it.
     """
 
     proxy: Proxy
@@ -88,7 +88,7 @@ class Tilt:
         terms = margin_terms(joint, self.cells, own if graph else None)
         margins = np.array([combine(w, t) for w, t in zip(self.weights, terms, strict=True)])
         draws = _draws(rows, 0)
-        scores = np.log(draws / (1 - draws)) / SHARPNESS - margins
+        scores: Array = np.log(draws / (1 - draws)) / SHARPNESS - margins
         scores[own == -np.inf] = -np.inf
         if self.by_lot.any():
             scores = np.where(self.by_lot[:, None], lottery(scores, self.anchor, rows), scores)
@@ -99,7 +99,8 @@ class Tilt:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state | {"proxy": Proxy(**state["proxy"])})
+        fields: dict[str, Any] = state | {"proxy": Proxy(**state["proxy"])}
+        return cls(**fields)
 
 
 def lottery(scores: Array, anchor: float, rows: Rows) -> Array:
