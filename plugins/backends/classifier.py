@@ -76,19 +76,20 @@ class NodeClassifier(NeuralBackend):
         """Batches of distinct ``nodes``, in order, for ``trainer.test`` or ``trainer.predict``.
 
         ``labels`` has an entry for every node of the graph; the model itself knows only those
-        of training and validation nodes.
+        of training and validation nodes. Every neighbour is used, as in ``probabilities``, so
+        that a predictor calibrated on these batches holds for that too.
         """
-        return self._loader(nodes, self.graph.labels if labels is None else labels, shuffle=False)
+        return self._loader(nodes, self.graph.labels if labels is None else labels, ALL_NEIGHBOURS)
 
     def train_dataloader(self) -> DataLoader[Any]:
         graph = self.graph
         labels = torch.full_like(graph.labels, UNLABELLED)
         labels[graph.train] = graph.labels[graph.train]
         nodes = torch.arange(graph.num_nodes) if self.trains_on_all_nodes else graph.train
-        return self._loader(nodes, labels, shuffle=True)
+        return self._loader(nodes, labels, self.settings.fan_out, shuffle=True)
 
     def val_dataloader(self) -> DataLoader[Any]:
-        return self.loader(self.graph.validation)
+        return self._loader(self.graph.validation, self.graph.labels, self.settings.fan_out)
 
     def stopping(self) -> Sequence[Callback]:
         return [StopWhenStale()] if self.settings.batch_size else []
@@ -136,11 +137,13 @@ class NodeClassifier(NeuralBackend):
         self.load_state_dict(self._best[1], strict=False)
         self._best = math.inf, {}
 
-    def _loader(self, nodes: Tensor, labels: Tensor, *, shuffle: bool) -> DataLoader[Any]:
+    def _loader(
+        self, nodes: Tensor, labels: Tensor, fan_out: int, *, shuffle: bool = False
+    ) -> DataLoader[Any]:
         nodes, labels = nodes.cpu(), labels.cpu()
         if self.settings.batch_size is None:
             return single_loader(self._labelled_batch(labels, ALL_NEIGHBOURS, nodes))
-        build = partial(self._labelled_batch, labels, self.settings.fan_out)
+        build = partial(self._labelled_batch, labels, fan_out)
         return node_loader(nodes, self.settings.batch_size, build, shuffle=shuffle)
 
     def _labelled_batch(self, labels: Tensor, fan_out: int, seeds: Tensor) -> Batch:

@@ -16,6 +16,9 @@ def shuffled_products(edges: Pattern, z: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def one_direction(edges: Pattern) -> Pattern:
-    """Each undirected edge once."""
-    upper = edges.rows < edges.columns
-    return Pattern.of_edges(edges.edge_index[:, upper], edges.height)
+    """Each undirected edge once, from an end that is as often the higher-numbered as the lower.
+
+    Negatives start at that end, so a file sorted by group would otherwise favour one group.
+    """
+    kept = (edges.rows < edges.columns) == ((edges.rows + edges.columns) % 2 == 0)
+    return Pattern.of_edges(edges.edge_index[:, kept], edges.height)
