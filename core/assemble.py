@@ -19,13 +19,15 @@ from faircover.core.rows import Graph, Rows
 class Schema:
     """The inputs of a calibration, which new rows must match.
 
-    ``id_column`` is None when calibration had no ids.
+    ``id_column`` is None when calibration had no ids. ``tied_precision`` is the bits of the
+    probabilities, if many of them were equal.
     """
 
     classes: tuple[str, ...]
     grouping: Grouping | None = None
     id_column: str | None = None
     feature_columns: tuple[str, ...] = ()
+    tied_precision: int | None = None
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Schema":

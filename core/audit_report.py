@@ -124,6 +124,12 @@ def _reason(metric: str, entry: dict[str, Any], closeness: float, sure: str) -> 
         return f"There are no rows to count for {entry['empty_cells'][0]}."
     if entry["gap"] is None:
         return f"One group alone has no {metric} gap."
+    for comparison in entry["comparisons"]:
+        if entry["interval"][1] >= 1 and not any(g["rate"] for g in comparison["groups"].values()):
+            return (
+                f"No set holds the label {comparison['label']}, so {metric} cannot be bounded. "
+                "Leave it out of the positive labels."
+            )
     text = f"These rows cannot tell whether the true {metric} gap is above or below {closeness:g}."
     if rows := entry["rows_to_decide"]:
         return f"{text} About {rows:,} rows in all would decide, if the rates stay as they are."

@@ -18,6 +18,7 @@ from faircover.core.errors import InputError, PluginError, require, warn
 from faircover.core.inputs import as_matrix, as_probabilities, id_column_name
 from faircover.core.labels import class_names, column_classes, numbered_classes, order_columns
 from faircover.core.metric import Criterion, check_closeness, resolve_metrics
+from faircover.core.precision import match_precision, tied_precision
 from faircover.core.registry import registry
 from faircover.core.rows import Rows
 from faircover.core.score import Score
@@ -171,16 +172,19 @@ class ConformalPredictor:
             criterion = Criterion.build(
                 self.metrics, self.closeness, rows.classes, self.positive_labels
             )
-        groups, total = rows.known_groups, len(rows)
+        groups, total, warnings = rows.known_groups, len(rows), _repeated_ids(rows)
+        precision = None if self.logits else tied_precision(rows)
         if score.learning_share > 0:
             learning, rows = rows.split(score.learning_share)
             score.fit(learning, self.alpha)
         promise = strategy.fit(rows, score, Goal(self.alpha, criterion))
+        warnings += promise.warnings
         schema = Schema(
             rows.classes,
             groups.grouping if groups else None,
             None if rows.id_keys is None else id_column,
             tuple(rows.features or ()),
+            precision,
         )
         positives = [rows.classes[k] for k in criterion.positive_labels] if criterion else None
         summary = {
@@ -197,10 +201,10 @@ class ConformalPredictor:
             if groups
             else {},
             "groups_at_prediction": strategy.groups_at_prediction,
-            "warnings": list(promise.warnings),
+            "warnings": warnings,
         }
         self._calibration = _Calibration(score, strategy, schema, positives, summary)
-        return list(promise.warnings)
+        return list(warnings)
 
     def _check_calibration_rows(self, rows: Rows) -> None:
         strategy, name = self.strategy, self._strategy_name
@@ -244,7 +248,9 @@ class ConformalPredictor:
         features are read only if the calibration depends on them.
         """
         schema = self.schema_
-        matrix = as_probabilities(probabilities, self.logits)
+        matrix = match_precision(
+            as_probabilities(probabilities, self.logits), schema.tied_precision
+        )
         found = column_classes(probabilities)
         if found and self.classes is None and schema.classes != numbered_classes(len(found)):
             require(
@@ -400,3 +406,12 @@ class ConformalPredictor:
         if self.metrics:
             text += f", metric={list(self.metrics)}, closeness={self.closeness}"
         return f"ConformalPredictor({text})"
+
+
+def _repeated_ids(rows: Rows) -> list[str]:
+    repeats = 0 if rows.id_keys is None else len(rows) - len(rows.id_keys.unique())
+    text = (
+        f"{repeats:,} of {len(rows):,} rows repeat an earlier id. The promises assume independent "
+        "rows, so keep one row for each person or case"
+    )
+    return [text] if repeats else []

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from xxhash import xxh3_64_intdigest
 
 from faircover.core.errors import InputError
 from faircover.core.groups import Groups
@@ -111,12 +112,15 @@ class Rows:
 
     def split(self, share: float) -> tuple[Self, Self]:
         """A random ``share`` of the rows, and the rest, whatever order the rows came in."""
-        columns = [*self._memberships(), self.known_labels, self.keys]  # the last sorts first
-        order = np.lexsort([column.cpu().numpy() for column in columns if column is not None])
+        parts = [*self._memberships(), self.known_labels, self.keys]  # the last sorts first
+        columns = np.stack([part.cpu().numpy() for part in parts if part is not None])
+        order = np.lexsort(columns)
         # Equal rows must be free to land on either side, so shuffle them rather than hash them.
-        # Seeding with the data keeps the shuffle unrelated to the sorted order.
-        entropy = [self.seed % 2**64, int(self.keys.sum()) % 2**64]
-        shuffled = torch.from_numpy(np.random.default_rng(entropy).permutation(order))
+        # Whatever decides the order also seeds the shuffle, which keeps the two unrelated.
+        ordered = columns[:, order]
+        deciding = ordered[:, 1:][:, np.diff(ordered[-1]) == 0].tobytes() + ordered[-1].tobytes()
+        generator = np.random.default_rng([self.seed % 2**64, xxh3_64_intdigest(deciding)])
+        shuffled = torch.from_numpy(generator.permutation(order))
         first, rest = shuffled.to(self.probabilities.device).tensor_split([int(share * len(self))])
         return self.take(first), self.take(rest)
 

@@ -26,6 +26,6 @@ class CalibrationSummary(ContentReport):
         return [
             *blocks,
             f"Promise: {content['promise']}",
-            "It holds for new rows drawn like the calibration rows, provided that the model was "
-            f"not trained or tuned on either. A row's group {need} at prediction.",
+            "It assumes independent calibration rows, new rows drawn like them, and a model that "
+            f"was trained and tuned on neither. A row's group {need} at prediction.",
         ]

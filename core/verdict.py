@@ -58,7 +58,7 @@ class Judge:
             comparison.describe(group)
             for (comparison, _), detail in zip(counted, details, strict=True)
             for group, cell in detail["groups"].items()
-            if cell["rate"] is None
+            if cell["rate"] is None or not cell["rows"]
         ]
         defined = not empty and len(self.groups) > 1
         interval = self.interval(counted) if len(self.groups) > 1 else [0.0, 1.0]

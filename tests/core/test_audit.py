@@ -151,3 +151,10 @@ def test_names_stay_text_in_a_terminal_and_in_a_notebook():
 def test_bad_input_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         audit(**({"sets": SETS, "labels": Y, "groups": G} | arguments))
+
+
+def test_a_group_without_true_rows_leaves_predictive_parity_undecided():
+    labels = np.where(G == "b", Y % 3, Y)
+    report = audit(np.ones_like(SETS), labels, G, "predictive_parity", 0.5)
+    assert report.verdict == "inconclusive"
+    assert "group 'b'" in report.metrics["predictive_parity"]["empty_cells"][0]

@@ -217,3 +217,34 @@ def test_cuda_gives_the_sets_of_the_cpu(cuda, score, settings):
     assert sets.device == on_device.device
     assert predictor.audit(on_device, Y, G, metrics="equalized_odds").rows == 400
     assert np.array_equal(sets.cpu(), predictor.calibrate(P, Y, G).predict(P, G))
+
+
+TIED, TIED_LABELS = np.tile([0.8, 0.2], (1000, 1)), [0] * 800 + [1] * 200
+
+
+@pytest.mark.filterwarnings("ignore:.*tied at the threshold")
+def test_tied_float32_probabilities_keep_their_sets_through_text():
+    predictor = ConformalPredictor(score="lac").calibrate(TIED.astype(np.float32), TIED_LABELS)
+    assert ConformalPredictor.from_dict(predictor.to_dict()).predict(TIED).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*tied at the threshold")
+def test_tied_float64_probabilities_that_come_back_as_float32_are_doubted():
+    predictor = ConformalPredictor(score="lac").calibrate(TIED, TIED_LABELS)
+    with pytest.warns(FaircoverWarning, match="these are float32"):
+        predictor.predict(TIED[:1].astype(np.float32))
+    ConformalPredictor().calibrate(P, Y).predict(P.astype(np.float32))
+
+
+def test_repeated_ids_are_doubted():
+    with pytest.warns(FaircoverWarning, match="300 of 400 rows repeat an earlier id"):
+        ConformalPredictor().calibrate(P, Y, ids=np.arange(400) % 100)
+
+
+def test_a_split_of_rows_that_share_one_key_is_still_random():
+    probabilities, shares = torch.full((400, 2), 0.5), []
+    for ones in range(150, 250):
+        rows = Rows(probabilities, (), known_labels=(torch.arange(400) < ones).long())
+        shares.append(int(rows.split(0.5)[0].labels.sum()) - ones / 2)
+    # One fixed shuffle of the sorted rows would move these by at most 1/2 at each step.
+    assert np.abs(np.diff(shares)).mean() > 3

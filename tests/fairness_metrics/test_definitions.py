@@ -26,7 +26,7 @@ RATES = {
     "equalized_coverage": lambda rows, _: [share([s[y] for s, y in rows])],
     "disparate_impact": lambda rows, k: RATES["demographic_parity"](rows, k),
     "predictive_parity": lambda rows, k: [
-        share([y == k for s, y in rows if s[k]]) - share([y == k for _, y in rows])
+        share([y == k for s, y in rows if s[k]]) - (share([y == k for _, y in rows]) or np.nan)
     ],
 }
 
@@ -53,6 +53,7 @@ def test_no_hits_at_all_have_ratio_gap_zero_but_prove_nothing():
     report = audit([[1, 0]] * 2000, [0] * 2000, [0, 1] * 1000, "disparate_impact", 0.2)
     assert report.metrics["disparate_impact"]["gap"] == 0
     assert report.verdict == "inconclusive"
+    assert "No set holds the label 1" in report.conclusion()
 
 
 def test_predictive_parity_bounds_hold_and_its_range_holds_the_rate():

@@ -128,20 +128,24 @@ def _measure(
         c.metric: [split[f"{c.metric} gap"] for split in result.splits] for c in comparisons
     }
     widest = gaps.defined(np.max(list(by_metric.values()), axis=0).tolist())
-    limit = method.closeness
+    limit, warnings = method.closeness, common_warnings([result])
+    if undefined := resampling.splits - len(widest):
+        warnings.insert(0, f"in {undefined} splits a test cell is empty, and the gap is left out")
+
+    def mean_of(key: str) -> float | None:
+        return gaps.mean([split[key] for split in result.splits])
+
     return {
         "strategy": method.to_dict()["strategy"],
         "closeness": limit,
         "guarantee": strategy.guarantee,
         "promise": result.promise,
         "groups_at_prediction": strategy.groups_at_prediction,
-        **{
-            key: gaps.mean([split[key] for split in result.splits])
-            for key in ("coverage", "mean_size", "coverage_gap", "size_gap")
-        },
+        **{key: mean_of(key) for key in ("coverage", "mean_size")},
+        **{f"{key}_per_split": mean_of(key) for key in ("coverage_gap", "size_gap")},
         "gap": gaps.mean(widest),
         "gap_range": [float(widest.min()), float(widest.max())] if len(widest) else None,
         "share_above_closeness": None if limit is None else gaps.mean(widest > limit + ROUNDING),
         "gaps": {name: gaps.mean(values) for name, values in by_metric.items()},
-        "warnings": common_warnings([result]),
+        "warnings": warnings,
     }

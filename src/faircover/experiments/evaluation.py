@@ -11,10 +11,9 @@ import numpy as np
 
 from faircover.core.backend import Progress, no_progress
 from faircover.core.contrast import ROUNDING, Difference
-from faircover.core.display import number
-from faircover.core.metric import Comparison
 from faircover.core.rows import Rows
 from faircover.core.tally import Tally
+from faircover.core.verdict import INCONCLUSIVE, overall_verdict
 from faircover.experiments import gaps
 from faircover.experiments.method import Method, Resampling
 from faircover.experiments.resampling import (
@@ -64,6 +63,13 @@ def summarize(
         entry["share_above_closeness"] = (
             None if method.closeness is None else gaps.mean(single > method.closeness + ROUNDING)
         )
+    trainings = [_one_training(result, method) for result in results]
+    if method.closeness is not None and len(results) > 1:
+        # Gaps of opposite sign cancel in the mean over trainings, so each is judged alone.
+        for name, entry in content["metrics"].items():
+            verdicts = {training["verdicts"][name] for training in trainings}
+            entry["verdict"] = verdicts.pop() if len(verdicts) == 1 else INCONCLUSIVE
+        content["verdict"] = overall_verdict(m["verdict"] for m in content["metrics"].values())
     if every_metric:
         content["every_metric"] = gaps.every_metric_gap(chances, rows, method.positive_labels)
     return content | {
@@ -74,7 +80,7 @@ def summarize(
         "size_gap_interval": gaps.size_gap_interval(chances, rows, level),
         "splits": len(results[0].splits),
         "calibration_rows": results[0].calibration_rows,
-        "per_seed": [_one_training(result, comparisons) for result in results],
+        "per_seed": trainings,
         "warnings": common_warnings(results) + content["warnings"],
     }
 
@@ -85,11 +91,15 @@ def _coverage_gap_interval(tally: Tally, level: float) -> list[float] | None:
     return [contrast.lower(counts, level / pairs), contrast.upper(counts, level)] if pairs else None
 
 
-def _one_training(result: Resampled, comparisons: Sequence[Comparison]) -> dict[str, Any]:
-    found = gaps.figures(gaps.tally_of(*inclusion_chances([result]), comparisons), comparisons)
+def _one_training(result: Resampled, method: Method) -> dict[str, Any]:
+    auditor = method.auditor(result.rows.classes)
+    tally = gaps.tally_of(*inclusion_chances([result]), auditor.comparisons)
+    auditor.add(tally, result.rows.groups.names)
+    content = auditor.report().to_dict()
     return {
         "seed": result.rows.seed,
         "accuracy": accuracy(result.rows),
-        **{key: number(value) for key, value in found.items() if not key.endswith(" gap")},
-        "metrics": {c.metric: number(found[f"{c.metric} gap"]) for c in comparisons},
+        **{key: content[key] for key in ("coverage", "mean_size", *_BOTH_GAPS, "verdict")},
+        "metrics": {name: entry["gap"] for name, entry in content["metrics"].items()},
+        "verdicts": {name: entry["verdict"] for name, entry in content["metrics"].items()},
     }

@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import ndtri
 from torch import Tensor
 
 from faircover.core.bounds import Array
+from faircover.core.contrast import Counts
 from faircover.core.display import number
 from faircover.core.errors import InputError
 from faircover.core.metric import Comparison, list_comparisons, positive_positions, resolve_metrics
@@ -63,14 +63,32 @@ def shuffled_figures(
 ) -> dict[str, dict[str, float | None]]:
     """The mean and the 95th percentile of each figure when groups are dealt out at random."""
     generator = np.random.default_rng(rows.seed % 2**64)
-    codes, count = rows.groups.codes.numpy(), len(rows.groups.names)
-    draws = []
-    for _ in range(SHUFFLES):
-        dealt = torch.from_numpy(generator.permutation(codes))
-        draws.append(
-            figures(Tally.count(sets, rows.labels, dealt, count, comparisons), comparisons)
-        )
-    columns = {key: defined([draw[key] for draw in draws]) for key in draws[0]}
+    codes, group_rows = rows.groups.codes.numpy(), rows.groups.sizes().numpy()
+    table, labels = sets.double().numpy(), rows.labels.numpy()
+    covered = table[np.arange(len(table)), labels]
+
+    def dealt(values: Array, among: Array) -> Array:
+        """Each group's sum of ``values``, once a shuffle of the rows ``among``."""
+        own, kept = codes[among], values[among]
+        sums = [
+            np.bincount(own, generator.permutation(kept), len(group_rows)) for _ in range(SHUFFLES)
+        ]
+        return np.array(sums)
+
+    divisors, everyone = np.where(group_rows > 0, group_rows, np.nan), np.ones(len(codes), bool)
+    draws = {
+        "coverage_gap": np.ptp(dealt(covered, everyone) / divisors, axis=1),
+        "size_gap": np.ptp(dealt(table.sum(axis=1), everyone) / divisors, axis=1),
+    }
+    for comparison in comparisons:
+        # Within the cell, or a group with few rows in it would be dealt more, and look less noisy.
+        inside = comparison.members.numpy()[labels]
+        included = covered if comparison.label is None else table[:, comparison.label]
+        hits, cell_rows = dealt(included, inside), np.bincount(codes[inside], None, len(group_rows))
+        counts = Counts(hits, cell_rows, hits + dealt(included, ~inside), group_rows)
+        key = f"{comparison.metric} gap"
+        draws[key] = np.maximum(draws.get(key, 0.0), comparison.contrast.gap(counts))
+    columns = {key: defined(values) for key, values in draws.items()}
     return {
         key: {
             "mean": mean(column),
@@ -95,7 +113,7 @@ def size_gap_interval(sets: Tensor, rows: Rows, level: float) -> list[float] | N
     return [max(0.0, float(low)), float((differences - ndtri(level) * errors).max())]
 
 
-def defined(values: Sequence[float]) -> Array:
+def defined(values: Sequence[float] | Array) -> Array:
     array = np.asarray(values, float)
     kept: Array = array[~np.isnan(array)]
     return kept
@@ -103,5 +121,5 @@ def defined(values: Sequence[float]) -> Array:
 
 def mean(values: Sequence[float] | Array) -> float | None:
     """The mean of the defined values; None if there is none."""
-    kept = defined(list(values))
+    kept = defined(values)
     return float(kept.mean()) if len(kept) else None

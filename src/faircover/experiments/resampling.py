@@ -44,6 +44,9 @@ class _Learned(Score):
 
     score: Score
 
+    def __post_init__(self) -> None:
+        self.needs_graph = self.score.needs_graph
+
     def __call__(self, rows: Rows) -> Tensor:
         return self.score(rows)
 

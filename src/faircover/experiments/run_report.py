@@ -1,5 +1,6 @@
 """The report of ``run``."""
 
+from collections import Counter
 from typing import Any
 
 from faircover.core.audit_report import AuditReport
@@ -12,8 +13,8 @@ class RunReport(AuditReport):
     def blocks(self) -> list[Block]:
         blocks: list[Block] = [self.introduction(), self.group_table(), self.gap_table()]
         blocks.append(
-            "A gap no larger than the shuffled one is noise. Rates are averaged over the splits "
-            "before gaps are taken; 'one split' is what a single test set shows on average."
+            "A gap no larger than the shuffled one may be noise. Rates are averaged over the "
+            "splits before gaps are taken; 'one split' is what a single test set shows on average."
         )
         if self.baseline:
             blocks.append(self.baseline_table())
@@ -65,7 +66,12 @@ class RunReport(AuditReport):
         if self.verdict is None:
             return super().conclusion()
         shares = [entry["share_above_closeness"] for entry in self.metrics.values()]
-        text = super().conclusion() + " This judges the average over splits, not one calibration."
+        text = super().conclusion()
+        if self.seeds > 1:
+            counts = Counter(training["verdict"] for training in self.per_seed)
+            each = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+            text = f"Verdict: {self.verdict}. Each training was judged alone: {each}."
+        text += " This judges the average over splits, not one calibration."
         if None in shares:
             return text
         return (

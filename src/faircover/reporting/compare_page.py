@@ -53,8 +53,8 @@ def _group_gaps(report: CompareReport) -> Table:
         [
             result["strategy"],
             "-" if result["closeness"] is None else f"{result['closeness']:g}",
-            figure(result["coverage_gap"]),
-            figure(result["size_gap"], 2),
+            figure(result["coverage_gap_per_split"]),
+            figure(result["size_gap_per_split"], 2),
         ]
         for result in report.results
     ]

@@ -112,3 +112,36 @@ def test_a_run_on_a_pyg_graph_follows_its_seed():
     assert figures(0) == figures(0) != figures(1)
     with pytest.raises(InputError, match="needs groups="):
         run(data)
+
+
+def test_shuffling_keeps_the_noise_of_a_small_cell():
+    rng, quiet = np.random.default_rng(0), 0
+    groups = np.arange(2000) < 600
+    labels = rng.random(2000) < np.where(groups, 0.04, 0.5)
+    rows = labelled_rows(np.full((2000, 2), 0.5), labels, groups)
+    comparisons = (
+        Method(metric="equal_opportunity", positive_labels=1).auditor(rows.classes).comparisons
+    )
+    for _ in range(60):
+        sets = torch.from_numpy(rng.random((2000, 2)) < 0.6)
+        gap = gaps.figures(gaps.tally_of(sets, rows, comparisons), comparisons)[
+            "equal_opportunity gap"
+        ]
+        quiet += (
+            gap <= gaps.shuffled_figures(sets, rows, comparisons)["equal_opportunity gap"]["high"]
+        )
+    assert quiet >= fewest(60, 0.95)
+
+
+def test_trainings_that_are_unfair_in_opposite_ways_do_not_pass_together():
+    rng = np.random.default_rng(0)
+    groups, labels = np.arange(3000) % 2, rng.integers(2, size=3000)
+    pools = []
+    for favoured in (0, 1):
+        chances = rng.beta(np.where(groups == favoured, 3, 1), np.where(groups == favoured, 1, 3))
+        pools.append(labelled_rows(np.c_[chances, 1 - chances], labels, groups))
+    report = evaluate(
+        pools, Method("lac", metric="demographic_parity", closeness=0.1), Resampling(9)
+    )
+    assert report["metrics"]["demographic_parity"]["gap"] < 0.05
+    assert report["verdict"] == "fail"
