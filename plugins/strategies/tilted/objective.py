@@ -17,7 +17,13 @@ _RIDGE = 5.0
 # Filling this share of the sets that lack a label takes about one closeness off its bound.
 _PRICE = 2.0
 _COVERAGE_SLACK = 0.01
+_ROWS_TO_TRUST_LABELS = 200
 _ITERATIONS = (25, 40, 40)
+
+
+def label_doubt(rows: int, classes: int) -> float:
+    """From 0 to 1: with few rows a class, a fit to their labels covers them and not new ones."""
+    return max(0.0, 1 - rows / classes / _ROWS_TO_TRUST_LABELS)
 
 
 @dataclass(frozen=True)
@@ -50,13 +56,17 @@ class Objective:
         start[:, :2] = multiplier, -1.0
         ridge = np.full(terms, _RIDGE / count)
         ridge[0] *= cut**2
+        doubt = label_doubt(count, classes)
 
         def loss(flat: Array, stage: int, units: Array, origin: Array) -> tuple[float, Array]:
             weights = origin + (units @ flat.reshape(classes, terms, 1))[..., 0]
             included = self._included(weights)
             value, slopes = self.expected_size(included, tests_known=stage > 0)
-            pull = max(0.0, multiplier + stiffness * self._shortfall(included))
-            slopes[self.labels, np.arange(count)] -= pull / count
+            # The chances steer in place of doubtful labels, which still set the level of a stage.
+            shortfall = self._shortfall(included) - doubt * (self._optimism(included) - optimism)
+            pull = max(0.0, multiplier + stiffness * shortfall)
+            slopes[self.labels, np.arange(count)] -= (1 - doubt) * pull / count
+            slopes -= doubt * pull / count * self.basis[:, 0]
             slopes *= SHARPNESS * included * (1 - included)
             gradient = (self.basis @ slopes[..., None])[..., 0] + ridge * (weights - start)
             value += pull**2 / (2 * stiffness) + float((ridge * (weights - start) ** 2).sum()) / 2
@@ -64,7 +74,7 @@ class Objective:
 
         weights = start
         for stage, iterations in enumerate(_ITERATIONS):
-            units = self._units(weights, ridge)
+            units, optimism = self._units(weights, ridge), self._optimism(self._included(weights))
             found = minimize(
                 loss,
                 np.zeros(weights.size),
@@ -84,6 +94,11 @@ class Objective:
 
     def _shortfall(self, included: Array) -> float:
         return self.coverage - float(included[self.labels, np.arange(len(self.labels))].mean())
+
+    def _optimism(self, included: Array) -> float:
+        """The coverage that the labels' chances foretell, less the coverage observed."""
+        foretold = float((included * self.basis[:, 0]).sum()) / len(self.labels)
+        return foretold - self.coverage + self._shortfall(included)
 
     def _units(self, weights: Array, ridge: Array) -> Array:
         """Steps that move the rows near the edge of the sets alike, so that few steps do."""

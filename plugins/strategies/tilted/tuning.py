@@ -10,7 +10,7 @@ from faircover.core.bounds import Array
 from faircover.core.rows import Rows
 from faircover.core.score import Score
 from faircover.core.strategy import Goal
-from faircover.plugins.strategies.tilted.objective import Objective
+from faircover.plugins.strategies.tilted.objective import Objective, label_doubt
 from faircover.plugins.strategies.tilted.outlook import Outlook
 from faircover.plugins.strategies.tilted.proxy import Proxy
 from faircover.plugins.strategies.tilted.rehearsal import Plan, Rehearsal
@@ -100,7 +100,11 @@ class Tuning:
     def _plan(self, tilt: Tilt, rehearsal: Rehearsal) -> tuple[Tilt, list[Plan], float]:
         """Decide for each label whether it enters by lot past the anchor, or in order."""
         scores = tilt.table(self.rows, self.score).numpy().T
-        anchor, centre = (max(0.0, rehearsal.near_coverage(scores, e)) for e in (_ANCHOR, _CENTRE))
+        # Every class's weights flatter the coverage of these rows a little, and a start that
+        # turns out to lie below the coverage threshold is lost.
+        classes, count = scores.shape
+        safe = _ANCHOR + 1.5 * label_doubt(count, classes) * classes / math.sqrt(count)
+        anchor, centre = (max(0.0, rehearsal.near_coverage(scores, e)) for e in (safe, _CENTRE))
         drawn = lottery(scores, anchor, self.rows)
         by_lot, plans = tilt.by_lot.copy(), []
         for label in self.walk_labels:

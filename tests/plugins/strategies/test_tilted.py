@@ -66,6 +66,12 @@ def test_it_costs_no_more_than_certified_when_groups_are_hard_to_predict(shares)
     assert tilted <= 1.03 * certified
 
 
+def test_many_classes_do_not_overfit():
+    case = Case(shifted_groups([0.6, 0.4], signal=0.5, classes=40), 8000, PARITY, 0.1)
+    tilted, certified = (case.measure(s, 3).sizes.mean() for s in ("tilted", "certified"))
+    assert tilted < certified
+
+
 def test_it_is_cheap_on_real_predictions(real_predictions):
     table = pandas.read_csv(real_predictions / "adult_occupation.csv.gz")
     columns = table.filter(like="p_")
