@@ -25,12 +25,13 @@ _WARNINGS_SHOWN = 10
 
 @dataclass(frozen=True)
 class _Outcome:
-    """Where one walk ended, and the level of the test there."""
+    """Where one walk ended, the level of the test there, and that of its first test."""
 
     label: int | None
     curves: list[Curve]
     threshold: float
     level: float
+    first_level: float
 
 
 @dataclass(kw_only=True)
@@ -69,15 +70,15 @@ class Certifying(LabelThresholds):
         true_scores = scores.gather(1, rows.labels.to(scores.device)[:, None])[:, 0]
         floor = conformal_threshold(true_scores, goal.alpha)
         curves = build_curves(scores, rows, criterion.comparisons)
-        outcomes = []
+        outcomes, budget = [], self.delta / len(walks)
         for walk in walks:
             own = curves_of(curves, walk.label)
             threshold, level = walk.lowest_certified(
-                own, floor, criterion.closeness, self.delta / len(walks), self.melded
+                own, floor, criterion.closeness, budget, self.melded
             )
             if threshold == math.inf:
                 check_met_when_always_included(own, criterion.closeness)
-            outcomes.append(_Outcome(walk.label, own, threshold, level))
+            outcomes.append(_Outcome(walk.label, own, threshold, level, budget * walk.first_share))
         chosen = {outcome.label: outcome.threshold for outcome in outcomes}
         by_class = [chosen.get(label, floor) for label in range(len(rows.classes))]
         self.thresholds_ = torch.tensor(chosen.get(None, by_class), dtype=torch.float64)
@@ -113,8 +114,10 @@ class Certifying(LabelThresholds):
                         "label": comparison.label_name,
                         "cell": comparison.cell,
                         "level": None if always else outcome.level,
-                        "rows": dict(zip(rows.groups.names, counts.rows.tolist(), strict=True)),
-                        "hits": dict(zip(rows.groups.names, counts.hits.tolist(), strict=True)),
+                    }
+                    | {
+                        key: dict(zip(rows.groups.names, by_group.tolist(), strict=True))
+                        for key, by_group in vars(counts).items()
                     }
                 )
         return {
@@ -173,5 +176,5 @@ class Certifying(LabelThresholds):
         bound = 0.0
         for curve in outcome.curves:
             counts = curve.counts(np.inf)
-            bound = curve.comparison.contrast.upper(counts, outcome.level, self.melded, bound)
+            bound = curve.comparison.contrast.upper(counts, outcome.first_level, self.melded, bound)
         return bound

@@ -24,6 +24,11 @@ class Walk:
     thresholds: Array
     shares: Array
 
+    @property
+    def first_share(self) -> float:
+        """The share of the level with which the highest start is tested."""
+        return float(next(iter(self.shares[self.shares > 0]), 1.0))
+
     def lowest_certified(
         self, curves: Sequence[Curve], floor: float, closeness: float, level: float, melded: bool
     ) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """What ``certified`` and ``tilted`` share: the tests, the certificate and the promise."""
 
 import json
+import warnings
 import math
 from dataclasses import replace
 
@@ -127,6 +128,19 @@ def test_the_saved_certificate_can_be_checked_from_its_own_counts(strategy, unfa
     assert f"{certificate['bound']:.3g}" in summary["promise"]
 
 
+def test_a_certificate_of_predictive_parity_can_be_checked_too(unfair):
+    predictor = Case(unfair, 20_000, "predictive_parity", 0.25).calibrate("certified")
+    certificate, bounds = predictor.summary().to_dict()["certificate"], []
+    for cell in certificate["cells"]:
+        keys = ("hits", "rows", "group_hits", "group_rows")
+        hits, rows, included, total = (np.array(list(cell[key].values())) for key in keys)
+        tail = cell["level"] / 4
+        high = beta.isf(tail, hits + 1, included - hits) - beta.ppf(tail, rows, total - rows + 1)
+        low = beta.ppf(tail, hits, included - hits + 1) - beta.isf(tail, rows + 1, total - rows)
+        bounds.append((high - low[::-1]).max())
+    assert certificate["bound"] == pytest.approx(max(bounds))
+
+
 def test_a_model_that_is_fair_already_pays_little():
     case = Case(shifted_groups([0.5, 0.5], signal=0.02), 8000, PARITY, 0.1)
     plain = case.measure("marginal", 5).sizes.mean()
@@ -187,7 +201,13 @@ def test_a_tiny_group_gives_full_sets_and_is_named(strategy, unfair):
     assert "group 'tiny'" in message
     assert f"with {count} certifying rows" in message
     # With every row a hit, the bound is that of the tiny group's rate alone.
-    assert float(message.split()[-1]) == pytest.approx(1 - 0.025 ** (1 / count), abs=1.1e-3)
+    # The first test gets between 0.4 and all of a label's quarter of delta.
+    supported = float(message.split()[-1])
+    assert 1 - 0.025 ** (1 / count) <= supported <= 1 - 0.01 ** (1 / count) + 1e-3
+    relaxed = ConformalPredictor(strategy=strategy, metric=PARITY, closeness=supported + 0.005)
+    with warnings.catch_warnings(action="ignore"):
+        relaxed.calibrate(probabilities, labels, groups)
+    assert relaxed.summary().to_dict()["certificate"]["cells"][0]["level"] is not None
 
 
 @both
