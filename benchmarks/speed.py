@@ -3,7 +3,7 @@
     python benchmarks/speed.py --peer-python PATH [PART ...]
 
 PATH is the interpreter of an environment that has TorchCP; docs/speed.md says how to make one.
-The parts are aps, fair, startup, conditional and training. Run it on an otherwise idle machine.
+Run it on an otherwise idle Linux machine.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import training
 from aps_contenders import draw
 
 from faircover import ConformalPredictor
@@ -102,12 +103,63 @@ def startup() -> Iterator[Row]:
         yield f"`faircover {argument}`", measured, "at most 0.25", share <= 0.25
 
 
+def conditional() -> Iterator[Row]:
+    from conditional_contenders import race  # needs cvxpy
+
+    ours, mapie, identical = race()
+    measured = (
+        f"{mapie / ours:,.0f} times faster: {ours:.2f} s; MAPIE {mapie:.0f} s; "
+        f"{identical:.2%} of sets identical"
+    )
+    work = "`conditional`, 2,000 + 10,000 rows, 5 overlapping groups"
+    yield work, measured, "20 times", mapie >= 20 * ours and identical > 0.99
+
+
+def gcn() -> Iterator[Row]:
+    data, threads = training.load_cora(), torch.get_num_threads()
+    torch.set_num_threads(1)
+    (ours, accuracy, *_), (textbook, its_accuracy, *_) = (
+        training.measure(train, data, seeds=3)
+        for train in (partial(training.train_backend, "gcn"), training.train_textbook)
+    )
+    torch.set_num_threads(threads)
+    measured = (
+        f"{textbook / ours:.1f} times faster: {ours:.1f} s at accuracy {accuracy:.3f}; "
+        f"the textbook loop {textbook:.1f} s at {its_accuracy:.3f}"
+    )
+    met = textbook >= 5 * ours and accuracy >= its_accuracy - 0.01
+    yield "GCN on Cora, 200 epochs", measured, "5 times", met
+    peak = training.run_command("--dataset=physics", "--model=gcn")[2]
+    yield "GCN on Physics, peak memory", f"{peak:.2f} GB", "under 1.5 GB", peak < 1.5
+
+
+def sampling() -> Iterator[Row]:
+    # Early stopping needs fewer epochs on the larger graph, so equal epochs are timed as well.
+    for model, stop in (("graphsage", "stopping early"), ("graphsage:epochs=3", "3 epochs")):
+        (_, small, _), (_, large, peak) = (
+            training.run_command(
+                f"--dataset=synthetic:nodes={nodes},degree=20",
+                f"--model={model}",
+                "--batch-size=1024",
+            )
+            for nodes in (10**5, 10**6)
+        )
+        yield (
+            f"GraphSAGE, 1,000,000 nodes and 10,000,000 edges, {stop}",
+            f"{large / small:.1f} times a tenth of the graph: {large:.0f} s against {small:.0f} s; "
+            f"{peak:.2f} GB",
+            "at most 13 times; under 6 GB",
+            large <= 13 * small and peak < 6,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", default=sys.executable)
-    parser.add_argument("parts", nargs="*")
+    parser.add_argument("parts", nargs="*", help="aps, fair, conditional, startup, gcn, sampling")
     arguments = parser.parse_args()
-    parts = {"aps": partial(aps, arguments.peer_python), "fair": fair, "startup": startup}
+    parts = {"aps": partial(aps, arguments.peer_python)}
+    parts |= {part.__name__: part for part in (fair, conditional, startup, gcn, sampling)}
     print("| work | measured | target | met |\n|---|---|---|---|")
     for name in arguments.parts or parts:
         for *cells, met in parts[name]():

@@ -1,10 +1,9 @@
 """Speed, memory and quality of the backends, as Markdown tables.
 
-    python benchmarks/training.py textbook     our GCN against the textbook PyG loop, on Cora
     python benchmarks/training.py cora         every GNN's time, accuracy and set size
-    python benchmarks/training.py physics      time and peak memory; name models to choose some
-    python benchmarks/training.py sampling     GraphSAGE on 10^5 and 10^6 nodes, through `run`
+    python benchmarks/training.py physics      time and peak memory
 
+Name models after either to choose some.
 Times are CPU seconds on one thread, so that other work on the machine matters less. Peak memory
 comes from a fresh process each, and needs Linux or macOS.
 """
@@ -120,19 +119,6 @@ def run_command(*arguments: str) -> tuple[dict[str, Any], float, float]:
     return json.loads(output), usage.ru_utime + usage.ru_stime, peak
 
 
-def textbook(options: argparse.Namespace) -> None:
-    data = load_cora()
-    ours = measure(partial(train_backend, "gcn"), data, options.seeds)
-    theirs = measure(train_textbook, data, options.seeds)
-    print_table(
-        ["GCN on Cora, 200 epochs", "seconds", "against faircover", "accuracy"],
-        (
-            [name, f"{seconds:.1f}", f"{seconds / ours[0]:.1f}×", f"{accuracy:.3f}"]
-            for name, (seconds, accuracy, *_) in {"faircover": ours, "textbook": theirs}.items()
-        ),
-    )
-
-
 def cora(options: argparse.Namespace) -> None:
     data = load_cora()
     gcn = measure(partial(train_backend, "gcn"), data, options.seeds)
@@ -159,34 +145,17 @@ def physics(options: argparse.Namespace) -> None:
     print_table(["model", "seconds, whole run", "peak GB", "accuracy"], map(row, options.models))
 
 
-def sampling(options: argparse.Namespace) -> None:
-    sizes = [options.nodes // 10, options.nodes]
-    model = [f"--model={options.model}", f"--batch-size={options.batch_size}"]
-    runs = [run_command(f"--dataset=synthetic:nodes={n},degree=20", *model) for n in sizes]
-    print_table(
-        ["nodes", "seconds, whole run", "against the first", "peak GB", "accuracy"],
-        (
-            [f"{n:,}", f"{t:.0f}", f"{t / runs[0][1]:.1f}×", f"{peak:.2f}", f"{r['accuracy']:.3f}"]
-            for n, (r, t, peak) in zip(sizes, runs, strict=True)
-        ),
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     subparsers, commands = parser.add_subparsers(required=True), {}
-    for action in (textbook, cora, physics, sampling):
+    for action in (cora, physics):
         commands[action] = subparsers.add_parser(action.__name__)
         commands[action].set_defaults(action=action)
-    for action in (textbook, cora):
-        commands[action].add_argument("--seeds", type=int, default=1)
+    commands[cora].add_argument("--seeds", type=int, default=1)
     commands[cora].add_argument("models", nargs="*", default=[*PUBLISHED_SIZES, "fairgnn"])
     commands[physics].add_argument("models", nargs="*", default=list(PUBLISHED_SIZES))
-    commands[sampling].add_argument("--nodes", type=int, default=1_000_000)
-    commands[sampling].add_argument("--model", default="graphsage")
-    commands[sampling].add_argument("--batch-size", type=int, default=1024)
     options = parser.parse_args()
     torch.set_num_threads(1)
     options.action(options)

@@ -1,17 +1,13 @@
-"""Times the strategy conditional against MAPIE's solver, which solves once for each new row.
-
-    pip install mapie cvxpy
-    python benchmarks/conditional_speed.py
+"""The strategy conditional, and MAPIE's solver, which solves once for each new row.
 
 Both calibrate on 2,000 rows and predict 10,000, with five overlapping groups and the score lac.
 """
 
-import argparse
 import time
 from collections.abc import Callable
 
+import cvxpy  # noqa: F401  # MAPIE would import it while it is timed
 import numpy as np
-import torch
 from mapie.conditional_conformal_prediction import ConditionalSplitConformalClassifier
 from sklearn.base import BaseEstimator, ClassifierMixin
 
@@ -46,19 +42,15 @@ def draw(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def timed(work: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
-    """Processor time, which other programs disturb less than the clock."""
-    start = time.process_time()
+    start = time.perf_counter()
     sets = work()
-    return time.process_time() - start, sets
+    return time.perf_counter() - start, sets
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--new-rows", type=int, default=NEW_ROWS)
-    new_rows = parser.parse_args().new_rows
-    torch.set_num_threads(1)
+def race() -> tuple[float, float, float]:
+    """Our seconds, MAPIE's, and the share of rows whose sets are identical."""
     probabilities, labels, members = draw(CALIBRATION_ROWS, seed=0)
-    new_probabilities, _, new_members = draw(new_rows, seed=1)
+    new_probabilities, _, new_members = draw(NEW_ROWS, seed=1)
 
     def ours() -> np.ndarray:
         predictor = ConformalPredictor(0.1, "lac", "conditional")
@@ -75,19 +67,6 @@ def main() -> None:
         classifier.conformalize(table, labels)
         return classifier.predict_set(np.hstack([new_probabilities, new_members]))[1][:, :, 0]
 
-    import cvxpy  # noqa: F401  # neither side's imports are timed
-
-    ours()
+    ours()  # imports are not timed
     (our_time, our_sets), (their_time, their_sets) = timed(ours), timed(theirs)
-    same = (our_sets == their_sets).all(axis=1).mean()
-    print("| work | faircover | MAPIE | times faster | identical sets |")
-    print("| --- | --- | --- | --- | --- |")
-    print(
-        f"| `conditional`, {CALIBRATION_ROWS:,} calibration and {new_rows:,} new rows, "
-        f"{len(SHARES)} overlapping groups | {our_time:.2f} s | {their_time:.1f} s "
-        f"| {their_time / our_time:.0f} | {same:.2%} |"
-    )
-
-
-if __name__ == "__main__":
-    main()
+    return our_time, their_time, float((our_sets == their_sets).all(axis=1).mean())
