@@ -1,11 +1,12 @@
 """Audits prediction sets from any source, in one call or batch by batch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from faircover.core import cautions
 from faircover.core.audit_report import AuditReport
 from faircover.core.bounds import clopper_pearson
 from faircover.core.columns import fold, natural_order
@@ -23,6 +24,7 @@ from faircover.core.labels import (
 )
 from faircover.core.metric import (
     check_closeness,
+    closeness_warnings,
     list_comparisons,
     positive_positions,
     resolve_metrics,
@@ -30,12 +32,16 @@ from faircover.core.metric import (
 from faircover.core.tally import Tally
 from faircover.core.verdict import Judge, overall_verdict
 
+_OF_THE_PREDICTOR = ("strategy", "score", "alpha", "rows", "promise", "groups_at_prediction")
+
 
 class Auditor:
     """An audit that takes its rows in batches, in memory that does not grow with them.
 
     The arguments are those of ``audit``. ``expected_groups`` names groups that ought to appear:
-    if the rows hold some of them and lack others, no metric can pass.
+    if the rows hold some of them and lack others, no metric can pass. ``calibration`` is
+    the summary of the predictor that made the sets, if it is known. Texts added to ``notes`` join
+    the report's warnings.
     """
 
     def __init__(
@@ -47,6 +53,7 @@ class Auditor:
         positive_labels: Any = None,
         confidence: float = 0.95,
         expected_groups: Sequence[str] = (),
+        calibration: Mapping[str, Any] | None = None,
     ) -> None:
         self.classes = class_names(classes)
         self.metrics = resolve_metrics(metrics)
@@ -61,7 +68,9 @@ class Auditor:
         self.confidence = float(confidence)
         self.positive_labels = positive_positions(positive_labels, self.classes)
         self.comparisons = list_comparisons(self.metrics, self.classes, self.positive_labels)
-        self._expected = tuple(expected_groups)
+        self.notes = closeness_warnings(self.metrics, self.closeness)
+        self._expected, self._calibration = tuple(expected_groups), calibration
+        self._group_columns: Sequence[str] = ()
         self._totals: dict[str, list[torch.Tensor]] = {}
         self._spellings: dict[str, str] = {}
 
@@ -76,7 +85,7 @@ class Auditor:
                 len(column) == len(matrix),
                 f"{name} has {len(column)} rows, but sets has {len(matrix)}",
             )
-        count = len(coded.names)
+        count, self._group_columns = len(coded.names), coded.grouping.columns
         self.add(Tally.count(matrix, positions, coded.codes, count, self.comparisons), coded.names)
 
     def add(self, tally: Tally, groups: Sequence[str]) -> None:
@@ -118,24 +127,34 @@ class Auditor:
             if cells := entry["empty_cells"]:
                 more = f" and {len(cells) - 3} more" if len(cells) > 3 else ""
                 notes.append(f"no rows to count, so no gap, for {'; '.join(cells[:3])}{more}")
+        figures, known = _coverage_and_size(tally, names, judge.level), self._calibration
+        notes += cautions.about_sets(figures, len(self.classes))
+        notes += cautions.about_predictor(figures, known) if known else ()
         return AuditReport(
             {
-                **_coverage_and_size(tally, names, judge.level),
+                **figures,
                 "metrics": metrics,
                 "verdict": overall_verdict(entry["verdict"] for entry in metrics.values()),
                 "closeness": self.closeness,
                 "confidence": self.confidence,
                 "classes": list(self.classes),
                 "positive_labels": [self.classes[label] for label in self.positive_labels],
-                "warnings": notes,
+                "group_columns": list(self._group_columns),
+                "predictor": known and {key: known[key] for key in _OF_THE_PREDICTOR},
+                "warnings": self.notes + notes,
             }
         )
 
     def _with_expected_groups(self) -> tuple[dict[str, list[torch.Tensor]], list[str]]:
         totals = dict(self._totals)
         expected = {fold(name): name for name in self._expected}
-        if expected.keys().isdisjoint(self._spellings):  # an audit by some other column
+        if not expected:
             return totals, []
+        if expected.keys().isdisjoint(self._spellings):  # renamed, or another column
+            return totals, [
+                f"these groups are not those of the calibration, such as {self._expected[0]!r}. "
+                "No promise about groups covers them, and a missing group would go unnoticed"
+            ]
         nothing = [torch.zeros_like(part) for part in next(iter(totals.values()))]
         totals |= {name: nothing for key, name in expected.items() if key not in self._spellings}
         return totals, [

@@ -1,8 +1,9 @@
 """The result of an audit."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from faircover.core.display import Block, ContentReport, Table, figure, span
+from faircover.core.display import Block, ContentReport, Table, counted, figure, listed, span
 from faircover.core.verdict import FAIL, INCONCLUSIVE, PASS
 
 
@@ -100,14 +101,30 @@ class AuditReport(ContentReport):
     def conclusion(self) -> str:
         """The verdict in plain words."""
         if self.verdict is None:
-            return "No verdict: give a closeness to get one."
+            return f"No verdict: give a closeness to get one.{self.scope()}"
         sure = f"with {100 * self.confidence:.10g}% confidence"
         reasons = [
             _reason(name, entry, self.closeness, sure)
             for name, entry in self.metrics.items()
             if entry["verdict"] == self.verdict
         ]
-        return f"Verdict: {self.verdict}. " + " ".join(reasons)
+        return f"Verdict: {self.verdict}. " + " ".join(reasons) + self.scope()
+
+    def scope(self) -> str:
+        """A sentence, after a space, if the metrics leave some labels out."""
+        by_label = any(
+            c["label"] is not None for m in self.metrics.values() for c in m["comparisons"]
+        )
+        return label_scope(self.positive_labels, self.classes) if by_label else ""
+
+
+def label_scope(positive_labels: Sequence[str], classes: Sequence[str]) -> str:
+    if len(positive_labels) == len(classes):
+        return ""
+    return (
+        f" Gaps were measured for only {len(positive_labels)} of the {len(classes)} labels: "
+        f"{listed(positive_labels)}."
+    )
 
 
 def _reason(metric: str, entry: dict[str, Any], closeness: float, sure: str) -> str:
@@ -131,6 +148,15 @@ def _reason(metric: str, entry: dict[str, Any], closeness: float, sure: str) -> 
                 "Leave it out of the positive labels."
             )
     text = f"These rows cannot tell whether the true {metric} gap is above or below {closeness:g}."
+    count, group, label = min(
+        (cell["rows"], group, comparison["label"] or "")
+        for comparison in entry["comparisons"]
+        for group, cell in comparison["groups"].items()
+    )
+    if count < 10 / closeness:
+        varies = len({c["groups"][group]["rows"] for c in entry["comparisons"]}) > 1
+        where = f"{group}, label {label}" if label and varies else group
+        text += f" The smallest cell ({where}) has only {counted(count, 'row')}."
     if rows := entry["rows_to_decide"]:
         return f"{text} About {rows:,} rows in all would decide, if the rates stay as they are."
     return f"{text} The gap is so near the limit that more rows are unlikely to decide."

@@ -60,6 +60,10 @@ class Contrast(ABC):
         difference: Array = high - low
         return difference
 
+    def doubt(self, closeness: float) -> str | None:
+        """A warning, if users who give this closeness probably mean another."""
+        return None
+
     def gap(self, counts: Counts) -> Array:
         """The observed gap; NaN if any group's rate is undefined."""
         rates = self.rates(counts)

@@ -66,10 +66,12 @@ def _offers(point: EntryPoint, package: str) -> list[Offer]:
     # A manager of its own, since a hook that raises loses the results of the whole call.
     manager = pluggy.PluginManager("faircover")
     manager.add_hookspecs(hooks)
-    manager.register(point.load())
+    manager.register(module := point.load())
     manager.check_pending()
     offers = []
     for kind, hook in HOOKS.items():
+        if hasattr(module, hook) and not getattr(manager.hook, hook).get_hookimpls():
+            raise TypeError(f"{hook} lacks the decorator @faircover.hookimpl")
         for result in getattr(manager.hook, hook)():
             for plugin in result:
                 if not isinstance(plugin, Plugin):

@@ -131,6 +131,16 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def listed(names: Sequence[str], most: int = 20) -> str:
+    """Names for a message, cut short when there are many or they are long."""
+    shown = ", ".join(name if len(name) <= 60 else f"{name[:57]}..." for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def number(value: Any) -> float | None:
     """A strict JSON number: None where undefined."""
     return float(value) if value is not None and math.isfinite(value) else None

@@ -29,7 +29,8 @@ def as_matrix(values: Any, argument: str) -> Tensor:
                 array = array.astype(np.float64, copy=False)
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"{argument} must be a table of numbers with one column a class: {error}"
+                f"{argument} must be a table of numbers, with one column a class in every row "
+                f"({error})"
             ) from error
         matrix = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     require(

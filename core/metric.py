@@ -106,6 +106,14 @@ def check_closeness(closeness: Any) -> float:
     return float(closeness)
 
 
+def closeness_warnings(metrics: Mapping[str, FairnessMetric], closeness: float | None) -> list[str]:
+    """What the metrics have to say about a closeness that may be a slip."""
+    if closeness is None:
+        return []
+    doubts = ((name, metric.contrast.doubt(closeness)) for name, metric in metrics.items())
+    return [f"{name}: {doubt}" for name, doubt in doubts if doubt]
+
+
 def positive_positions(positive_labels: Any, classes: tuple[str, ...]) -> tuple[int, ...]:
     """The column positions of the positive labels: all of them by default."""
     if positive_labels is None:

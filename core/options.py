@@ -46,7 +46,8 @@ def parameters(cls: type) -> dict[str, inspect.Parameter]:
 
 def options_of(instance: object) -> dict[str, Any]:
     """The options that rebuild ``instance``: each is kept in the attribute of its own name."""
-    names = parameters(type(instance))
+    cls: type = type(instance)
+    names = parameters(cls)
     for name in names:
         if not hasattr(instance, name):
             raise PluginError(f"{type(instance).__name__} must keep its option as self.{name}")

@@ -13,11 +13,11 @@ from faircover.core import saved
 from faircover.core.assemble import RowPicker, Schema, labelled_rows
 from faircover.core.audit import Auditor
 from faircover.core.audit_report import AuditReport
-from faircover.core.columns import as_column
+from faircover.core.columns import as_column, fold
 from faircover.core.errors import InputError, PluginError, require, warn
 from faircover.core.inputs import as_matrix, as_probabilities, id_column_name
 from faircover.core.labels import class_names, column_classes, numbered_classes, order_columns
-from faircover.core.metric import Criterion, check_closeness, resolve_metrics
+from faircover.core.metric import Criterion, check_closeness, closeness_warnings, resolve_metrics
 from faircover.core.precision import match_precision, tied_precision
 from faircover.core.registry import registry
 from faircover.core.rows import Rows
@@ -178,7 +178,7 @@ class ConformalPredictor:
             learning, rows = rows.split(score.learning_share)
             score.fit(learning, self.alpha)
         promise = strategy.fit(rows, score, Goal(self.alpha, criterion))
-        warnings += promise.warnings
+        warnings += [*closeness_warnings(self.metrics, self.closeness), *promise.warnings]
         schema = Schema(
             rows.classes,
             groups.grouping if groups else None,
@@ -196,6 +196,7 @@ class ConformalPredictor:
             "metrics": list(self.metrics),
             "closeness": self.closeness,
             "positive_labels": positives,
+            "classes": list(rows.classes),
             "rows": total,
             "groups": dict(zip(groups.names, groups.sizes().tolist(), strict=True))
             if groups
@@ -219,6 +220,14 @@ class ConformalPredictor:
                 rows.known_groups is not None,
                 f"the strategy {name} needs each calibration row's group: pass groups= (--group)",
             )
+        if rows.features and rows.known_groups and not strategy.groups_at_prediction:
+            sensitive = set(map(fold, rows.groups.grouping.columns))
+            for column in rows.features:
+                require(
+                    fold(column) not in sensitive,
+                    f"the feature {column!r} is the group itself, which {name} says it does not "
+                    "use at prediction. Leave it out, or set the strategy's option to use groups",
+                )
         if strategy.uses_criterion:
             require(
                 len(rows.groups.names) > 1,
@@ -313,6 +322,7 @@ class ConformalPredictor:
             positive_labels=own_labels if positive_labels is None else positive_labels,
             confidence=confidence,
             expected_groups=grouping.names if grouping else (),
+            calibration=self._fitted.summary,
         )
 
     def audit(

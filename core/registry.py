@@ -132,14 +132,14 @@ class Registry:
         cls: type = type(instance)
         defaults = parameters(cls)
         changed = ",".join(
-            f"{key}={_option_text(value)}"
+            f"{key}={option_text(value)}"
             for key, value in options_of(instance).items()
             if value != defaults[key].default
         )
         return self.name_of(kind, instance) + (f":{changed}" if changed else "")
 
 
-def _option_text(value: object) -> str:
+def option_text(value: object) -> str:
     if isinstance(value, list | tuple):
         return "+".join(map(str, value))
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)

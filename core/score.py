@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor
 
 from faircover.core.errors import PluginError
@@ -35,12 +36,12 @@ class Score(ABC):
         """The score of each row's true label, ``(rows,)`` float64. Override only for speed."""
         return self.table(rows).gather(1, rows.labels[:, None])[:, 0]
 
-    def below(self, rows: Rows, thresholds: Tensor) -> Tensor:
+    def below(self, rows: Rows, thresholds: Tensor | float) -> Tensor:
         """The labels whose score is at most the threshold. Override only for speed.
 
         ``thresholds`` is one number, ``(classes,)``, ``(rows, 1)`` or ``(rows, classes)``.
         """
-        return self.table(rows) <= thresholds.to(rows.probabilities.device)
+        return self.table(rows) <= as_thresholds(thresholds, rows)
 
     def table(self, rows: Rows) -> Tensor:
         """The result of ``__call__``, checked and in float64. Strategies call this."""
@@ -51,3 +52,8 @@ class Score(ABC):
                 f"shape {tuple(rows.probabilities.shape)} without NaN; got {tuple(scores.shape)}"
             )
         return scores.double()
+
+
+def as_thresholds(thresholds: Tensor | float, rows: Rows) -> Tensor:
+    """In float64 and on the rows' device, like the scores that they are compared with."""
+    return torch.as_tensor(thresholds, dtype=torch.float64, device=rows.probabilities.device)

@@ -37,6 +37,8 @@ def restore_state(plugin: object, state: Mapping[str, Any]) -> None:
 def encode(value: Any) -> Any:
     """What JSON lacks is wrapped in an object with one marker key, which starts with ``$``."""
     if isinstance(value, np.ndarray):
+        if value.dtype.kind == "U":
+            return {"$texts": value.tolist()}
         return {"$array": encode(torch.from_numpy(value.copy()))}
     if isinstance(value, torch.Tensor):
         dtype = str(value.dtype).removeprefix("torch.")
@@ -70,6 +72,8 @@ def decode(value: Any) -> Any:
         case {"$tensor": {"dtype": dtype, "shape": shape, "values": values}}:
             numbers = [float(item) if isinstance(item, str) else item for item in values]
             return torch.tensor(numbers, dtype=_TENSOR_TYPES[dtype]).reshape(shape)
+        case {"$texts": texts}:
+            return np.array(texts, str)
         case {"$float": text}:
             return float(text)
         case {"$tuple": items}:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from faircover.core.display import Block, ContentReport, Table
+from faircover.core.display import Block, ContentReport, Table, listed
 
 
 class CalibrationSummary(ContentReport):
@@ -16,7 +16,7 @@ class CalibrationSummary(ContentReport):
         content = self._content
         blocks: list[Block] = [
             f"Calibrated {content['strategy']} with the score {content['score']} on "
-            f"{content['rows']:,} rows."
+            f"{content['rows']:,} rows, with the classes {listed(content['classes'])}."
         ]
         if content["groups"]:
             rows = [[name, f"{count:,}"] for name, count in content["groups"].items()]

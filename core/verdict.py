@@ -62,15 +62,19 @@ class Judge:
         ]
         defined = not empty and len(self.groups) > 1
         interval = self.interval(counted) if len(self.groups) > 1 else [0.0, 1.0]
-        worst = max(details, key=lambda detail: detail["gap"]) if defined else None
         verdict = self.verdict(interval, defined)
+        worst = None
+        if defined:
+            worst = max(details, key=lambda detail: detail["gap"])
+        elif verdict == FAIL:  # the cells that have rows were enough
+            worst = max(zip(details, counted, strict=True), key=lambda p: _gap_so_far(*p[1]))[0]
         within = None
         if self.closeness is not None:
             widest = max(float(c.contrast.range_gap(counts)) for c, counts in counted)
             within = defined and widest <= self.closeness + ROUNDING
         undecided = verdict == INCONCLUSIVE and defined
         return {
-            "gap": worst and worst["gap"],
+            "gap": worst["gap"] if worst and defined else None,
             "interval": interval,
             "verdict": verdict,
             "within_closeness": within,
@@ -121,7 +125,15 @@ class Judge:
         return int(math.ceil(rows / unit) * unit)
 
 
+def _gap_so_far(comparison: Comparison, counts: Counts) -> float:
+    """The gap between the groups that have a rate."""
+    rates = comparison.contrast.rates(counts)
+    rates = rates[~np.isnan(rates)]
+    return float(comparison.contrast.spread(rates.min(), rates.max())) if len(rates) else 0.0
+
+
 def _worst_pair(detail: dict[str, Any]) -> dict[str, Any]:
     """The label with the widest gap, and the groups with its highest and its lowest rate."""
-    ranked = sorted(detail["groups"], key=lambda name: detail["groups"][name]["rate"])
+    rates = {name: g["rate"] for name, g in detail["groups"].items() if g["rate"] is not None}
+    ranked = sorted(rates, key=rates.__getitem__)
     return {"label": detail["label"], "cell": detail["cell"], "groups": [ranked[-1], ranked[0]]}

@@ -47,6 +47,8 @@ def members(cls: type) -> Iterator[str]:
         is_routine = inspect.isfunction(member) or isinstance(member, classmethod)
         if name.startswith("_") and name != "__call__":
             continue
+        if any(name in vars(base) for base in cls.__mro__ if "pytorch_" in base.__module__):
+            continue  # a hook, which Lightning documents
         if is_routine or isinstance(member, property | cached_property):
             bound = getattr(cls, name)
             call = signature(bound) if is_routine else ""

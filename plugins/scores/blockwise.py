@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from faircover.core.rows import Rows
+from faircover.core.score import as_thresholds
 from faircover.plugins.scores.nonempty import NonemptyOption
 
 
@@ -18,13 +19,11 @@ class BlockwiseScore(NonemptyOption):
     def true_label(self, rows: Rows) -> Tensor:
         return rows.blockwise(lambda block, _: self.block_true_label(block))
 
-    def below(self, rows: Rows, thresholds: Tensor) -> Tensor:
-        thresholds = thresholds.to(rows.probabilities.device)
-        by_row = thresholds.dim() == 2 and len(thresholds) > 1
+    def below(self, rows: Rows, thresholds: Tensor | float) -> Tensor:
+        limits = as_thresholds(thresholds, rows)
+        by_row = limits.dim() == 2 and len(limits) > 1
         return rows.blockwise(
-            lambda block, where: self.block_below(
-                block, thresholds[where] if by_row else thresholds
-            )
+            lambda block, where: self.block_below(block, limits[where] if by_row else limits)
         )
 
     def block_true_label(self, rows: Rows) -> Tensor:

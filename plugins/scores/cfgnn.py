@@ -122,7 +122,8 @@ class Correction:
 
     def propagate(self, values: Tensor) -> Tensor:
         messages = (self.scale * values).index_select(0, self.source)
-        return self.scale * torch.zeros_like(values).index_add(0, self.target, messages)
+        summed: Tensor = self.scale * torch.zeros_like(values).index_add(0, self.target, messages)
+        return summed
 
     def __call__(self, weights: list[Tensor], dropout: torch.Generator | None = None) -> Tensor:
         first, second = weights

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from faircover.core.display import counted
 from faircover.core.errors import require
 from faircover.core.metric import Criterion
 from faircover.core.rows import Rows
@@ -47,7 +48,6 @@ class Certifying(LabelThresholds):
     classwise: bool = True
     bounds: Literal["melded", "clopper_pearson"] = "melded"
 
-    guarantee = "coverage; true gap, with probability 1 − delta"
     uses_criterion = True
 
     def __post_init__(self) -> None:
@@ -59,6 +59,10 @@ class Certifying(LabelThresholds):
             self.bounds in ("melded", "clopper_pearson"),
             f"bounds must be melded or clopper_pearson, got {self.bounds!r}",
         )
+
+    @property
+    def guarantee(self) -> str:  # type: ignore[override]
+        return f"coverage; true gap, with probability {100 - 100 * self.delta:.10g}%"
 
     @property
     def melded(self) -> bool:
@@ -152,16 +156,21 @@ class Certifying(LabelThresholds):
                 continue
             cell, count = smallest_cell(outcome.curves, rows.groups.names)
             supported = self._supported(outcome) if count else math.inf
-            limit = f"The smallest cell is {cell}, with {count} certifying rows: "
+            limit = f"Here the smallest cell is {cell}, with {counted(count, 'certifying row')}: "
             if count:
                 shown = math.ceil(supported * 1000) / 1000
-                limit += f"the smallest closeness that these rows support is about {shown:g}"
+                limit += (
+                    "even with nearly full sets, the smallest closeness that these rows support is "
+                    f"about {shown:g}"
+                )
             else:
                 limit += "an empty cell supports no closeness"
             if full:
                 subject = "only full sets are certified"
                 if label is not None:
                     subject = f"the label {rows.classes[label]!r} must be in every set"
+                if supported <= closeness / 4:
+                    limit = _why_not_the_rows(rows)
                 warnings.append(f"{subject} at closeness {closeness:g}. {limit}")
             elif supported > closeness / 4:
                 warnings.append(f"a small group makes everyone's sets grow. {limit}")
@@ -178,3 +187,10 @@ class Certifying(LabelThresholds):
             counts = curve.counts(np.inf)
             bound = curve.comparison.contrast.upper(counts, outcome.first_level, self.melded, bound)
         return bound
+
+
+def _why_not_the_rows(rows: Rows) -> str:
+    text = "The cells are large enough, but no smaller sets passed"
+    if rows.id_keys is None and 2 * len(rows.keys.unique()) < len(rows):
+        text += ". Most rows share their probabilities with others: ids= (--id) breaks such ties"
+    return text

@@ -130,3 +130,9 @@ def test_a_class_of_the_wrong_kind_or_an_unfinished_one_is_refused():
         Registry().add("score", "wrong", dict)
     with pytest.raises(PluginError, match="must implement __call__"):
         Registry().add("score", "unfinished", type("Unfinished", (Score,), {}))
+
+
+def test_a_hook_without_its_decorator_is_reported(install):
+    install("forgetful", OFFER.replace("@hookimpl\n", ""))
+    (failure,) = Registry().failures
+    assert "lacks the decorator" in failure.error

@@ -140,3 +140,4 @@ def test_tensors_and_arrays_keep_their_type_shape_and_infinities():
         assert back.dtype == tensor.dtype
         assert back.equal(tensor)
     assert decode(encode(np.arange(3)[::-1])).tolist() == [2, 1, 0]
+    assert decode(encode(np.array([["a", "inf"]]))).tolist() == [["a", "inf"]]

@@ -44,6 +44,10 @@ class Tilted(Certifying):
     def groups_at_prediction(self) -> bool:  # type: ignore[override]
         return self.use_groups
 
+    @property
+    def guarantee(self) -> str:  # type: ignore[override]
+        return super().guarantee + ("" if self.use_groups else " (by a proxy of the group)")
+
     def fit(self, rows: Rows, score: Score, goal: Goal) -> Promise:
         rows = in_fixed_order(rows)
         tuning, rest = rows.split(PILOT_SHARE)

@@ -7,6 +7,7 @@ from typer import Option
 
 from faircover.cli import options as o
 from faircover.cli.output import check_outputs, emit, working
+from faircover.core.errors import require
 from faircover.files.options import ReadOptions
 
 
@@ -43,6 +44,10 @@ def calibrate(
           --metric demographic_parity --closeness 0.1 --out predictor.json
     """
     check_outputs([out], [file])
+    require(
+        out.suffix.lower() not in (".csv", ".tsv", ".gz", ".parquet"),
+        f"--out saves a predictor as JSON, but {out} names a table; predict writes the sets",
+    )
 
     from faircover.core.predictor import ConformalPredictor
     from faircover.experiments.price import priced_summary

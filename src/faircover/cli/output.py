@@ -8,17 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from faircover.core.display import Report, printable, show
-from faircover.core.errors import require
+from faircover.core.errors import FaircoverWarning, require
 
 BAD_INPUT, CRASHED = 2, 4
 VERDICT_STATUS = {None: 0, "pass": 0, "fail": 1, "inconclusive": 3}
+# A page outlives the terminal, so it repeats what the command warned of.
+_warned: list[str] = []
 
 
 def say(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    if issubclass(category, FaircoverWarning):
+        _warned.append(str(message))
     say(f"Warning: {message}")
 
 
@@ -43,6 +47,7 @@ def working() -> Iterator[Callable[[str, int, int], None]]:
     bar = Progress(console=console, transient=True, disable=not console.is_terminal)
     task = bar.add_task("Working", total=None)
     shown = ""
+    _warned.clear()
 
     def advance(name: str, done: int, total: int) -> None:
         nonlocal shown
@@ -74,4 +79,6 @@ def write_html(
     if path is not None:
         from faircover.reporting.page import write_page
 
-        write_page(report, path, inputs=list(filter(None, inputs)), options=options)
+        write_page(
+            report, path, inputs=list(filter(None, inputs)), options=options, warnings=_warned
+        )

@@ -14,7 +14,7 @@ from faircover.core.discovery import Offer
 from faircover.core.display import Block, ContentReport, Table
 from faircover.core.errors import PluginError, require
 from faircover.core.options import normalize, parameters
-from faircover.core.registry import KINDS, registry
+from faircover.core.registry import KINDS, option_text, registry
 
 
 class PluginListing(ContentReport):
@@ -92,7 +92,9 @@ def _entry(offer: Offer, detailed: bool) -> dict[str, Any]:
             if detailed:
                 entry["description"] = inspect.getdoc(cls) or plugin.summary
                 entry["defaults"] = {
-                    key: str(p.default) for key, p in known.items() if p.default is not p.empty
+                    key: option_text(p.default)
+                    for key, p in known.items()
+                    if p.default is not p.empty
                 }
     except PluginError as error:
         entry["error"] = str(error)

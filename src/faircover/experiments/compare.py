@@ -101,6 +101,10 @@ def compare_rows(
             "rows": len(rows),
             "groups": dict(zip(rows.groups.names, rows.groups.sizes().tolist(), strict=True)),
             "metrics": list(auditor.metrics),
+            "classes": list(rows.classes),
+            "positive_labels": [rows.classes[k] for k in auditor.positive_labels]
+            if any(comparison.label is not None for comparison in auditor.comparisons)
+            else list(rows.classes),
             "score": method.to_dict()["score"],
             "alpha": method.alpha,
             "splits": resampling.splits,
@@ -130,7 +134,8 @@ def _measure(
     widest = gaps.defined(np.max(list(by_metric.values()), axis=0).tolist())
     limit, warnings = method.closeness, common_warnings([result])
     if undefined := resampling.splits - len(widest):
-        warnings.insert(0, f"in {undefined} splits a test cell is empty, and the gap is left out")
+        where = f"in {undefined} of {resampling.splits} splits"
+        warnings.insert(0, f"{where} a test cell is empty, and the gap is left out")
 
     def mean_of(key: str) -> float | None:
         return gaps.mean([split[key] for split in result.splits])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from faircover.core.audit_report import label_scope
 from faircover.core.display import Block, ContentReport, Table, figure
 
 
@@ -17,10 +18,14 @@ class CompareReport(ContentReport):
 
     def introduction(self) -> str:
         return (
-            f"{self.rows:,} rows, split {self.splits} times with {self.calibration_rows:,} to "
-            f"calibrate; score {self.score}, alpha {self.alpha:g}. The gap is that of "
-            f"{' or '.join(self.metrics)} on the held-out rows."
+            f"{self.rows:,} rows, of which {self.calibration_rows:,} calibrate; splits "
+            f"{self.splits}, score {self.score}, alpha {self.alpha:g}. The gap is that of "
+            f"{' or '.join(self.metrics)} on the held-out rows.{self.scope()}"
         )
+
+    def scope(self) -> str:
+        """A sentence, after a space, if the metrics leave some labels out."""
+        return label_scope(self.positive_labels, self.classes)
 
     def result_table(self) -> Table:
         rows = [
@@ -43,13 +48,14 @@ class CompareReport(ContentReport):
         return (
             "A held-out gap adds the test rows' own noise to the true gap. A certificate is exact "
             "only for a strategy and closeness chosen without its rows: after choosing here, "
-            "calibrate or audit on fresh ones."
+            "calibrate or audit on fresh ones. Some laws forbid using the group, or a proxy of it, "
+            "at prediction."
         )
 
     def remarks(self) -> list[str]:
-        """The commonest warning of each result, and the strategies that did not apply."""
+        """The first two warnings of each result, and the strategies that did not apply."""
         texts = []
         for result in self.results:
             at = "" if result["closeness"] is None else f" at {result['closeness']:g}"
-            texts += [f"Warning: {result['strategy']}{at}, {w}" for w in result["warnings"][:1]]
+            texts += [f"Warning: {result['strategy']}{at}, {w}" for w in result["warnings"][:2]]
         return texts + [f"Left out {item['strategy']}: {item['reason']}" for item in self.skipped]

@@ -113,7 +113,9 @@ def common_warnings(results: Sequence[Resampled]) -> list[str]:
         for key, text in {re.sub(r"('[^']*')|[\d.,]+", r"\1", w): w for w in warnings}.items():
             examples.setdefault(key, [0, text])[0] += 1
     ranked = sorted(examples.values(), key=lambda example: -example[0])
-    texts = [f"in {count} of {len(per_split)} splits, as in one: {text}" for count, text in ranked]
+    texts = [
+        f"in {count} of {len(per_split)} splits, for example: {text}" for count, text in ranked
+    ]
     if len(texts) > _WARNINGS_SHOWN:
         texts[_WARNINGS_SHOWN:] = [f"and {len(texts) - _WARNINGS_SHOWN} rarer warnings"]
     return texts

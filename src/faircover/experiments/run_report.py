@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from faircover.core.audit_report import AuditReport
-from faircover.core.display import Block, Table, figure, span
+from faircover.core.display import Block, Table, counted, figure, span
 
 
 class RunReport(AuditReport):
@@ -35,7 +35,8 @@ class RunReport(AuditReport):
                 f"in {self.train_seconds:.1f} s{trainings}.",
                 *self.notes,
                 f"Strategy {self.strategy}, score {self.score}, alpha {self.alpha:g}; "
-                f"{self.splits} splits with {self.calibration_rows:,} calibration rows each.",
+                f"{counted(self.splits, 'split')} with {self.calibration_rows:,} calibration "
+                "rows each.",
             ]
         )
 
@@ -70,7 +71,7 @@ class RunReport(AuditReport):
         if self.seeds > 1:
             counts = Counter(training["verdict"] for training in self.per_seed)
             each = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-            text = f"Verdict: {self.verdict}. Each training was judged alone: {each}."
+            text = f"Verdict: {self.verdict}. Each training was judged alone: {each}.{self.scope()}"
         text += " This judges the average over splits, not one calibration."
         if None in shares:
             return text

@@ -2,7 +2,8 @@
 
 import time
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,6 +29,9 @@ class Trained:
 def train(data: NodeData, model: Backend, split: Split, settings: TrainingSettings) -> Trained:
     """Fit a fresh copy of ``model``, which is shown no label of the pool."""
     visible = TrainingData.from_split(data, split)
+    # Copies, so that a model that edits its input in place cannot spoil the next one's.
+    copies: dict[str, Any] = {k: v.clone() for k, v in vars(visible).items() if torch.is_tensor(v)}
+    visible = replace(visible, **copies)
     started = time.perf_counter()
     output = deepcopy(model).fit_predict(visible, settings)
     seconds = time.perf_counter() - started

@@ -1,7 +1,7 @@
 """The audit of a file of sets, in memory that does not grow with the rows."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from faircover.core.audit import Auditor
 from faircover.core.audit_report import AuditReport
 from faircover.core.backend import Progress, no_progress
 from faircover.core.columns import fold
-from faircover.core.errors import require
+from faircover.core.display import listed
+from faircover.core.errors import InputError, require
 from faircover.core.labels import class_names
 from faircover.core.predictor import ConformalPredictor
 from faircover.files.class_columns import (
@@ -26,7 +27,7 @@ from faircover.files.listed_sets import listed_classes, read_lists
 from faircover.files.marked_sets import marked_classes, read_marks
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.predicting import TablePredictor
-from faircover.files.table import Batch, Table, listed
+from faircover.files.table import Batch, Table
 
 
 def audit_file(
@@ -49,7 +50,8 @@ def audit_file(
     """Audit the sets in the columns ``in_<class>``, or those that ``set_column`` lists.
 
     A ``predictor`` supplies the classes, and the groups and the criterion unless they are given.
-    If the file has no sets, it predicts them from the columns ``<prefix><class>``.
+    If the file has no sets, it predicts them from the columns ``<prefix><class>``. If it has
+    both, the report warns where they disagree.
     """
     table = open_table(path, options, lambda cell: fold(cell) == fold(label))
     label = table.find(label, "--label")
@@ -73,23 +75,61 @@ def audit_file(
         classes = classes or _find_classes(table, label, groups, set_column, prefix)
         auditor = Auditor(classes, **criterion)
 
+    # The audit may go by other columns than those that the predictor needs.
+    own_groups = None if grouping and all(map(table.lookup, grouping.columns)) else groups
     read_sets: Callable[[Batch], NDArray[np.bool_]]
-    if set_column:
-        read_sets = partial(read_lists, column=set_column, classes=auditor.classes)
-    elif predictor and not any(spellings_of(auditor.classes, prefixed(table, SET_PREFIX))):
-        # The audit may go by other columns than those that the predictor needs.
-        has_own = grouping and all(map(table.lookup, grouping.columns))
-        source = TablePredictor(predictor, table, prefix, None if has_own else groups, id_column)
-        read_sets = source.predict
+    witness = None
+    if predictor and not (
+        set_column or any(spellings_of(auditor.classes, prefixed(table, SET_PREFIX)))
+    ):
+        read_sets = TablePredictor(predictor, table, prefix, own_groups, id_column).predict
     else:
-        columns = columns_for(table, SET_PREFIX, auditor.classes, "sets need one for each class")
-        read_sets = partial(read_marks, columns=columns)
+        read_sets = _written_sets(table, set_column, auditor.classes)
+        if predictor:
+            witness = _Witness(
+                partial(TablePredictor, predictor, table, prefix, own_groups, id_column)
+            )
 
     for batch in table.batches(progress, "Auditing"):
         with batch.restating_errors():
-            labels = batch.text(label).to_numpy()
-            auditor.update(read_sets(batch), labels, batch.named_values(groups))
+            sets = read_sets(batch)
+            auditor.update(sets, batch.text(label).to_numpy(), batch.named_values(groups))
+        if witness:
+            witness.check(batch, sets)
+    auditor.notes += witness.notes() if witness else []
     return auditor.report()
+
+
+class _Witness:
+    """Checks that sets read from a file are those of the predictor that the report names."""
+
+    def __init__(self, build: Callable[[], TablePredictor]) -> None:
+        self._source, self._differing, self._unable = cache(build), 0, False
+
+    def check(self, batch: Batch, sets: NDArray[np.bool_]) -> None:
+        if not self._unable:
+            try:
+                self._differing += int((self._source().predict(batch) != sets).any(axis=1).sum())
+            except InputError:  # the sets can be audited all the same
+                self._unable = True
+
+    def notes(self) -> list[str]:
+        if self._differing:
+            return [
+                f"{self._differing:,} of the file's sets differ from those that the predictor "
+                "gives for its probabilities. The verdict is about the file's sets alone"
+            ]
+        text = "the file lacks the predictor's inputs, so its sets may be another predictor's"
+        return [text] if self._unable else []
+
+
+def _written_sets(
+    table: Table, set_column: str | None, classes: Sequence[str]
+) -> Callable[[Batch], NDArray[np.bool_]]:
+    if set_column:
+        return partial(read_lists, column=set_column, classes=classes)
+    columns = columns_for(table, SET_PREFIX, classes, "sets need one for each class")
+    return partial(read_marks, columns=columns)
 
 
 def _find_classes(

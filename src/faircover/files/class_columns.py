@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from faircover.core.columns import as_text, fold, natural_order
+from faircover.core.display import listed
 from faircover.core.errors import require
 from faircover.core.labels import MAX_CLASSES
-from faircover.files.table import Table, listed
+from faircover.files.table import Table
 
 PROBABILITY_PREFIX = "p_"
 SET_PREFIX = "in_"

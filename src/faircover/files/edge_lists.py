@@ -1,5 +1,6 @@
 """Files of edges, and the node ids that they refer to."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from faircover.core.columns import fold
 from faircover.core.errors import require, warn
 from faircover.files.formats import open_table
 from faircover.files.options import FilePath, ReadOptions
-from faircover.files.table import Batch
+from faircover.files.table import Batch, Table
 from faircover.files.text_table import TextTable
 from faircover.plugins.datasets.edges import undirected
 
@@ -37,13 +38,14 @@ def read_edges(path: FilePath, ids: pl.Series | None, nodes: int, options: ReadO
     options = replace(options, skip_rows=None)  # that counts the lines of the nodes' file
     table = open_table(path, options, lambda cell: fold(cell) in _USUAL_HEADERS, edge_list=True)
     require(len(table.columns) >= 2, f"{path} needs two columns, one for each end of an edge")
-    batch = table.read(table.columns[:2])
-    sources, targets = (_positions(batch.text(c), ids, nodes) for c in table.columns[:2])
+    ends = _end_columns(table)
+    batch = table.read(ends)
+    sources, targets = (_positions(batch.text(c), ids, nodes) for c in ends)
     start = int(isinstance(table, TextTable) and _has_header(batch, sources, targets))
     unknown = (sources.is_null() | targets.is_null())[start:]
     if unknown.any():
         row = unknown.arg_true()[0] + start
-        end = batch.text(table.columns[0 if sources[row] is None else 1])[row]
+        end = batch.text(ends[0 if sources[row] is None else 1])[row]
         wanted = (
             f"a row number from 0 to {nodes - 1}. If edges hold ids, name their column with --id"
             if ids is None
@@ -53,6 +55,18 @@ def read_edges(path: FilePath, ids: pl.Series | None, nodes: int, options: ReadO
         raise batch.error(row, f"{problem} ({unknown.sum():,} of {len(unknown):,} edges are bad)")
     require(len(unknown), f"{path} has a header but no edges; leave out --edges for a table alone")
     return undirected(sources[start:].to_numpy(), targets[start:].to_numpy(), nodes)
+
+
+def _end_columns(table: Table) -> list[str]:
+    """The columns with a usual pair of names, wherever they stand; or else the first two."""
+    names: Sequence[str | None] = table.columns
+    if isinstance(table, TextTable):  # its header, if it has one, is still the first row
+        names = next(table.batches()).frame.select(table.columns).row(0)
+    named = {fold(name or ""): column for name, column in zip(names, table.columns, strict=True)}
+    for pair in _USUAL_HEADERS.items():
+        if named.keys() >= set(pair):
+            return [named[name] for name in pair]
+    return list(table.columns[:2])
 
 
 def _keys(ids: pl.Series) -> pl.Series:

@@ -12,13 +12,14 @@ from torch import Tensor
 
 from faircover.core.columns import as_text, factorize, fold, natural_order
 from faircover.core.dataset import UNLABELLED, NodeData
+from faircover.core.display import listed
 from faircover.core.errors import require, warn
 from faircover.core.groups import Groups
 from faircover.files.edge_lists import read_edges, read_ids
 from faircover.files.formats import open_table
 from faircover.files.numbers import read_feature
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
-from faircover.files.table import Batch, listed
+from faircover.files.table import Batch
 from faircover.plugins.datasets.edges import no_edges
 from faircover.plugins.datasets.features import encode_features
 from faircover.plugins.datasets.notes import sensitive_note

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from faircover.core.assemble import labelled_rows
 from faircover.core.backend import Progress, no_progress
 from faircover.core.columns import as_array, fold
+from faircover.core.display import listed
 from faircover.core.errors import require, warn
 from faircover.core.groups import MAX_GROUPS, Groups
 from faircover.core.labels import label_positions
@@ -80,8 +81,18 @@ def read_held_out(
     id_column = id_column and table.find(id_column, "--id")
     named = [label, *groups, *features, *filter(None, [id_column])]
     found = in_natural_order(prefixed(table, prefix, named))
-    if len(found) < 2:
-        raise table.lacks(f"two columns {prefix}<class> of probabilities (--prefix names others)")
+    require(
+        label not in named[1:],
+        f"{label!r} is the true label, which new rows lack, so it cannot be a group, a feature or "
+        "the id too",
+    )
+    require(
+        len(found) != 1,
+        f"{path} has one column of probabilities, {listed(list(found.values()))}. Each class needs "
+        "its own: with two classes, add a column that holds 1 minus this one",
+    )
+    if not found:
+        raise table.lacks(f"columns {prefix}<class> of probabilities (--prefix names others)")
     classes, columns = tuple(found), list(found.values())
 
     matrices, parts = [], []
@@ -92,10 +103,13 @@ def read_held_out(
             Groups.from_values(batch.named_values(groups))  # refuses before the rest is read
     rows = Batch.join(parts)
     with rows.restating_errors():
+        probabilities = np.concatenate(matrices)
+        labels = label_positions(rows.text(label).to_numpy(), classes).numpy()
+        _warn_of_strays(probabilities, labels, columns)
         return HeldOut(
-            np.concatenate(matrices),
+            probabilities,
             classes,
-            label_positions(rows.text(label).to_numpy(), classes).numpy(),
+            labels,
             Groups.from_values(rows.named_values(groups)) if groups else None,
             rows.values(id_column) if id_column else None,
             id_column.strip() if id_column else None,
@@ -103,6 +117,20 @@ def read_held_out(
             rows,
             columns,
         )
+
+
+def _warn_of_strays(
+    probabilities: NDArray[np.float64], labels: NDArray[np.int64], columns: Sequence[str]
+) -> None:
+    """A small column such as ``p_value`` hides in the slack that rounded sums are given."""
+    sample = probabilities[:1000]
+    excess = sample.sum(axis=1) - 1
+    for position in np.setdiff1d(np.arange(len(columns)), labels):
+        if 1e-4 + 2 * abs(excess - sample[:, position]).max() < abs(excess).max():
+            warn(
+                f"{columns[position]!r} counts as a class, but no row has that label, and rows sum "
+                "to 1 without it. If it is no class, rename it"
+            )
 
 
 def calibrate_file(predictor: ConformalPredictor, held_out: HeldOut) -> ConformalPredictor:

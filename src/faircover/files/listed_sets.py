@@ -8,10 +8,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faircover.core.columns import as_text, fold, natural_order
+from faircover.core.display import listed
 from faircover.core.errors import require, warn
 from faircover.core.labels import MAX_CLASSES
 from faircover.files.class_columns import spellings_of
-from faircover.files.table import Batch, Table, listed
+from faircover.files.table import Batch, Table
 
 _OTHER_JOINERS = re.compile(r"[,;\[\]{}]")
 
@@ -56,6 +57,11 @@ def listed_classes(table: Table, label: str, column: str) -> list[str]:
         not misjoined,
         f"in {table.path}, the sets hold {misjoined[:3]}, which are no labels. Join a set's "
         "labels by |, without brackets, or name the classes with --class",
+    )
+    require(
+        not members or len(strangers) < len(members),
+        f"in {table.path}, the sets hold {listed(strangers)} and the labels are "
+        f"{listed(list(labels.values()))}. Write both with the same names, or give --class",
     )
     if one_sided := strangers + [name for key, name in labels.items() if key not in members]:
         warn(

@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faircover.core.columns import as_text, fold
+from faircover.core.display import listed
 from faircover.core.errors import warn
 from faircover.files.class_columns import (
     SET_PREFIX,
@@ -15,7 +16,7 @@ from faircover.files.class_columns import (
     prefixed,
     spellings_of,
 )
-from faircover.files.table import Batch, Table, listed
+from faircover.files.table import Batch, Table
 
 _WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from faircover.core.backend import Progress, no_progress
 from faircover.core.columns import fold
+from faircover.core.display import listed
 from faircover.core.errors import require, warn
 from faircover.core.predictor import ConformalPredictor
 from faircover.files.class_columns import (
@@ -22,7 +23,7 @@ from faircover.files.class_columns import (
 from faircover.files.formats import open_table, write_table
 from faircover.files.numbers import read_feature, read_matrix
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
-from faircover.files.table import Batch, Table, listed
+from faircover.files.table import Batch, Table
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from faircover.core.backend import Progress, no_progress
 from faircover.core.columns import fold
+from faircover.core.display import listed
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.groups import MAX_GROUPS
 
@@ -157,9 +158,3 @@ class Batch:
         if series.dtype.is_float():
             series = series.fill_nan(None)
         return series.cast(pl.String).str.strip_chars().replace("", None)
-
-
-def listed(names: Sequence[str], most: int = 20) -> str:
-    """Names for a message, cut short when there are many or they are long."""
-    shown = ", ".join(name if len(name) <= 60 else f"{name[:57]}..." for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

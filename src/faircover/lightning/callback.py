@@ -109,7 +109,11 @@ class ConformalCallback(Callback):
         self._issued.clear()
         self._test_batches.clear()
         if stage == "fit":
-            self._results, self._seen = _Results(), SeenRows()
+            before = self._results
+            # Weights that go on training have still seen what they saw.
+            resumed = before.doubts and fingerprint(pl_module.state_dict()) in before.predictors
+            self._results = _Results(doubts=before.doubts if resumed else {})
+            self._seen = SeenRows()
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any

@@ -84,7 +84,8 @@ class Outputs:
             require(
                 len(keys.unique()) == len(keys),
                 f"some {part} rows share an id. Each row must come once, with an id that no other "
-                "row has; for several graphs, name an attribute with Nodes(ids=...)",
+                "row has; for several graphs, name an attribute with Nodes(ids=...). A mask of "
+                "0 and 1 reads as node numbers: make it boolean",
             )
         return joined
 

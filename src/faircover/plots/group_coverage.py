@@ -43,7 +43,7 @@ def group_coverage(report: StudyReport, **which: Any) -> Figure:
         axes.xaxis.set_major_formatter(canvas.per_cent)
     canvas.label_bottom(all_axes, "coverage")
     claim = (
-        "Mean coverage is promised to reach the lower bound, and the upper holds if no scores tie."
+        "The lower bound is promised on average; the upper only for one threshold a group, no ties."
         if promised
         else "This strategy does not promise these bounds: they are drawn for comparison only."
     )

@@ -34,14 +34,18 @@ def audit_page(report: AuditReport) -> Page:
         "audit cannot check that. Its verdict covers the metrics, labels and groups named here, "
         "and no others."
     )
+    target = report.predictor and round(1 - report.predictor["alpha"], 10)
     return Page(
         "Audit of prediction sets",
         report.verdict,
         _HEADLINES[report.verdict],
         _summary(report),
-        [*_rate_sections(report), Section("Coverage and set size", _coverage_parts(report, None))],
+        [
+            *_rate_sections(report),
+            Section("Coverage and set size", _coverage_parts(report, target)),
+        ],
         report.warnings,
-        [assumption, _measured(report)],
+        [assumption, _measured(report), *_predictor(report)],
     )
 
 
@@ -85,6 +89,8 @@ def _summary(report: AuditReport) -> list[str]:
     texts = [_widest(name, m, report) for name, m in report.metrics.items() if m["worst"]]
     if report.verdict:  # the headline has said its first words already
         texts.insert(0, report.conclusion().removeprefix(f"Verdict: {report.verdict}. "))
+    elif report.scope():
+        texts.append(report.scope().strip())
     covered = sorted(
         (group["coverage"], name) for name, group in report.groups.items() if group["rows"]
     )
@@ -92,7 +98,10 @@ def _summary(report: AuditReport) -> list[str]:
     if len(covered) > 1:
         (low, worst), (high, best) = covered[0], covered[-1]
         text += f": from {low:.1%} for {worst} to {high:.1%} for {best}"
-    return [*texts, f"{text}. A set holds {report.mean_size:.2f} labels on average."]
+    if report.predictor:
+        text += f". The predictor aims at {100 - 100 * report.predictor['alpha']:.10g}%"
+    size = f"{report.mean_size:.2f} of the {len(report.classes):,} labels"
+    return [*texts, f"{text}. A set holds {size} on average."]
 
 
 def _widest(metric: str, entry: Mapping[str, Any], report: AuditReport) -> str:
@@ -103,8 +112,9 @@ def _widest(metric: str, entry: Mapping[str, Any], report: AuditReport) -> str:
         if (comparison["label"], comparison["cell"]) == (worst["label"], worst["cell"])
     )
     pair = " and ".join(f"{rates[name]['rate']:.1%} for {name}" for name in worst["groups"])
+    gap = "undefined, as a cell is empty" if entry["gap"] is None else f"{entry['gap']:.3f}"
     return (
-        f"The measured {metric} gap is {entry['gap']:.3f} ({report.interval_name}: "
+        f"The measured {metric} gap is {gap} ({report.interval_name}: "
         f"{span(entry['interval'])}). {comparison_name(worst)}: the rate is {pair}."
     )
 
@@ -148,12 +158,25 @@ def _coverage_parts(report: AuditReport, target: float | None) -> list[Part]:
     ]
 
 
+def _predictor(report: AuditReport) -> list[Facts]:
+    if not (known := report.predictor):
+        return []
+    facts = [
+        *((key, str(known[key])) for key in ("strategy", "score", "alpha")),
+        ("calibration rows", f"{known['rows']:,}"),
+        ("group at prediction", "needed" if known["groups_at_prediction"] else "not needed"),
+        ("its promise", known["promise"]),
+    ]
+    return [Facts("The predictor", facts)]
+
+
 def _measured(report: AuditReport) -> Facts:
+    columns = " and ".join(report.group_columns)
     return Facts(
         "Measured",
         [
             ("rows", f"{report.rows:,}"),
-            ("groups", f"{len(report.groups):,}"),
+            ("groups", f"{len(report.groups):,}" + (f", by {columns}" if columns else "")),
             ("classes", ", ".join(report.classes)),
             ("labels compared", ", ".join(report.positive_labels) if report.metrics else "none"),
             ("limit (closeness)", "none" if report.closeness is None else f"{report.closeness:g}"),

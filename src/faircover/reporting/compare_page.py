@@ -14,7 +14,7 @@ def compare_page(report: CompareReport) -> Page:
         "Comparison of strategies",
         None,
         "What a smaller gap costs in set size",
-        [*(_cheapest(report, limit) for limit in limits), report.caveat()],
+        [*(_cheapest(report, limit) for limit in limits), report.caveat() + report.scope()],
         [
             Section("Set size against gap", [picture, report.result_table()]),
             Section("Coverage and set size between groups", [_group_gaps(report)]),
@@ -30,16 +30,13 @@ def compare_page(report: CompareReport) -> Page:
 
 
 def _cheapest(report: CompareReport, limit: float) -> str:
-    met = [
-        result
-        for result in report.results
-        if result["closeness"] in (None, limit)
-        and result["gap"] is not None
-        and result["gap"] <= limit + ROUNDING
-    ]
+    tried = [r for r in report.results if r["closeness"] in (None, limit) and r["gap"] is not None]
+    if not tried:
+        return f"At {limit:g} no gap could be measured, since every split left a cell empty."
+    met = [result for result in tried if result["gap"] <= limit + ROUNDING]
     if not met:
         return f"No strategy kept its mean held-out gap within {limit:g}."
-    best = min(met, key=lambda result: result["mean_size"])
+    best = min(met, key=lambda result: round(result["mean_size"], 2))
     need = " It needs each new row's group." if best["groups_at_prediction"] else ""
     return (
         f"Of the strategies whose mean held-out gap was within {limit:g}, {best['strategy']} had "

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,12 @@ def write_page(
     *,
     inputs: Sequence[Path] = (),
     options: Mapping[str, Any] | None = None,
+    warnings: Sequence[str] = (),
 ) -> None:
     """Write the report of ``audit``, ``run``, ``compare`` or ``study`` as a page, atomically.
 
-    The page records the checksums of the files in ``inputs``, and the ``options``.
+    The page records the checksums of the files in ``inputs``, the ``options``, and any
+    ``warnings`` beside the report's own.
     """
     environment = Environment(
         loader=FunctionLoader(lambda name: (files(__package__) / name).read_text("utf-8")),
@@ -41,8 +44,10 @@ def write_page(
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(figure=figure, span=span, kind=lambda part: type(part).__name__)
+    page = _page_of(report)
+    page = replace(page, warnings=list(dict.fromkeys([*warnings, *page.warnings])))
     text = environment.get_template("page.html.jinja").render(
-        page=_page_of(report), provenance=provenance(inputs, options or {})
+        page=page, provenance=provenance(inputs, options or {})
     )
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -3,6 +3,7 @@
 import hashlib
 import platform
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ def provenance(inputs: Sequence[Path], options: Mapping[str, Any]) -> list[Facts
         Facts("Input files, with their SHA-256", [(str(p), _checksum(Path(p))) for p in inputs]),
         Facts("Options", [(key, text) for key, text in given if text]),
         Facts("Versions", [*versions, ("Python", platform.python_version())]),
+        Facts("This page", [("written", f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC")]),
     ]
     return [entry for entry in facts if entry.items]
 

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
+from reprlib import repr as brief
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -142,5 +143,5 @@ def _checked(content: Mapping[str, Any], where: str) -> Plan:
         elif problem["type"] == "missing":
             text = "this key is required"
         else:
-            text = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, got {problem['input']!r}"
+            text = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, got {brief(problem['input'])}"
         raise InputError(f"{where}, {place}: {text}") from error

@@ -48,7 +48,7 @@ def group_records(cell: Cell) -> list[dict[str, Any]]:
 def seed_records(cell: Cell) -> list[dict[str, Any]]:
     return [
         {key: cell[key] for key in CELL_KEYS}
-        | {key: value for key, value in training.items() if key != "metrics"}
+        | {key: value for key, value in training.items() if not isinstance(value, dict)}
         | {f"{name}_gap": gap for name, gap in training["metrics"].items()}
         for training in cell["per_seed"]
     ]

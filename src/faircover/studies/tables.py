@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from faircover.core.display import Table
+from faircover.core.audit_report import label_scope
+from faircover.core.display import Table, counted
 from faircover.studies.records import cell_record
 from faircover.studies.slices import Cell, cell_name, grouped, varying
 
@@ -79,8 +80,10 @@ def _tables(cells: Sequence[Cell], wide: bool) -> Iterator[Table]:
     yield table(_shared_terms(cells[0], keys), _LEVELS + gaps)
     for gap in [] if wide else _GAPS:
         yield table(f"the {gap.title} against noise", gap.against_noise())
-    for metric in cells[0]["metrics"]:
-        yield table(metric, _metric_columns(metric))
+    scope = label_scope(cells[0]["positive_labels"], cells[0]["classes"])
+    for metric, entry in cells[0]["metrics"].items():
+        by_label = scope and entry["comparisons"][0]["label"] is not None
+        yield table(f"{metric}.{scope}" if by_label else metric, _metric_columns(metric))
     if changed := [cell for cell in cells if cell["coverage_gap_change"]]:
         columns: list[Column] = [
             ("against", lambda record: record["coverage_gap_against"]),
@@ -106,7 +109,7 @@ def _metric_columns(metric: str) -> list[Column]:
 
 def _shared_terms(cell: Cell, row_keys: Sequence[str]) -> str:
     fixed = cell_name(cell, [key for key in _ROW_KEYS if key not in row_keys])
-    counts = [f"{cell[key]} {key if cell[key] > 1 else key[:-1]}" for key in ("seeds", "splits")]
+    counts = [counted(cell["seeds"], "seed"), counted(cell["splits"], "split")]
     return ", ".join(
         filter(None, [fixed, *counts, f"{cell['calibration_rows']:,} calibration rows"])
     )

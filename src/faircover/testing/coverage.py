@@ -10,13 +10,14 @@ from scipy.stats import t as student
 from faircover.core.errors import InputError, PluginError, require
 from faircover.core.predictor import ConformalPredictor
 from faircover.testing.rules import FALSE_ALARM, expect
-from faircover.testing.samples import halves, sample_rows
+from faircover.testing.samples import halves, sample_rows, with_ties
 
 ALPHA = 0.2
 _TEST_ROWS = 400
 _FEWEST_TRIALS = 8
 # At 14 rows a threshold that is one rank too low costs 7 points; at 1,000 it would not show.
 _TRIALS_DIVISOR = {14: 1, 99: 4, 1000: 10}
+_LARGEST = max(_TRIALS_DIVISOR)
 _ASYMPTOTIC_SLACK = 0.01
 
 
@@ -30,47 +31,60 @@ def expect_coverage(
     within: Collection[str] = (),
     asymptotic: bool = False,
 ) -> None:
-    """Mean coverage must reach ``1 - ALPHA``: overall, and ``within`` "group" or "class"."""
-    largest = max(_TRIALS_DIVISOR)
-    for size in [largest] if asymptotic else _TRIALS_DIVISOR:
-        counts: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        for trial in range(max(_FEWEST_TRIALS, trials // _TRIALS_DIVISOR[size])):
-            seed = size * 10**6 + trial
-            rows = sample_rows(size + _TEST_ROWS, seed, with_graph=predictor.score.needs_graph)
-            calibration, test = halves(rows, size)
-            try:
-                predictor.calibrate_rows(calibration)
-            except InputError as error:
-                if size == largest or isinstance(error, PluginError):
-                    raise
-                continue  # to refuse a small sample promises nothing wrong
-            covered = predictor.predict_rows(test).gather(1, test.labels[:, None])[:, 0]
-            parts = {"over all rows": covered}
-            for kind, names, codes in (
-                ("group", test.groups.names, test.groups.codes),
-                ("class", test.classes, test.labels),
-            ):
-                if kind in within:
-                    parts |= {
-                        f"in the {kind} {n!r}": covered[codes == k] for k, n in enumerate(names)
-                    }
-            for where, part in parts.items():
-                counts[where].append((int(part.sum()), len(part)))
-        for where, pairs in counts.items():
-            if len(pairs) >= _FEWEST_TRIALS:
-                _expect_reached(pairs, f"{where}, with {size:,} calibration rows", asymptotic)
+    """Mean coverage must reach ``1 - alpha``: overall, and ``within`` "group" or "class"."""
+    for size in [_LARGEST] if asymptotic else _TRIALS_DIVISOR:
+        simulate(predictor, size, trials // _TRIALS_DIVISOR[size], within, asymptotic=asymptotic)
 
 
-def _expect_reached(pairs: list[tuple[int, int]], where: str, asymptotic: bool) -> None:
+def simulate(
+    predictor: ConformalPredictor,
+    size: int,
+    trials: int,
+    within: Collection[str] = (),
+    *,
+    asymptotic: bool = False,
+    tied: bool = False,
+) -> None:
+    """The same for one number of calibration rows, whose probabilities may be ``tied``."""
+    counts: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for trial in range(max(_FEWEST_TRIALS, trials)):
+        seed = size * 10**6 + trial
+        rows = sample_rows(size + _TEST_ROWS, seed, with_graph=predictor.score.needs_graph)
+        calibration, test = halves(with_ties(rows) if tied else rows, size)
+        try:
+            predictor.calibrate_rows(calibration)
+        except InputError as error:
+            if size == _LARGEST or isinstance(error, PluginError):
+                raise
+            continue  # to refuse a small sample promises nothing wrong
+        covered = predictor.predict_rows(test).gather(1, test.labels[:, None])[:, 0]
+        parts = {"over all rows": covered}
+        for kind, names, codes in (
+            ("group", test.groups.names, test.groups.codes),
+            ("class", test.classes, test.labels),
+        ):
+            if kind in within:
+                parts |= {f"in the {kind} {n!r}": covered[codes == k] for k, n in enumerate(names)}
+        for where, part in parts.items():
+            counts[where].append((int(part.sum()), len(part)))
+    setting = f"with {size:,} calibration rows" + (" whose scores tie" if tied else "")
+    for where, pairs in counts.items():
+        if len(pairs) >= _FEWEST_TRIALS:
+            _expect_reached(pairs, f"{where}, {setting}", predictor.alpha, asymptotic)
+
+
+def _expect_reached(
+    pairs: list[tuple[int, int]], where: str, alpha: float, asymptotic: bool
+) -> None:
     hits, rows = np.array(pairs).T
     rates = hits / rows
     # Test rows that share a calibration are not independent, so the binomial error is a floor.
-    binomial = math.sqrt(ALPHA * (1 - ALPHA) / rows.sum())
+    binomial = math.sqrt(alpha * (1 - alpha) / rows.sum())
     error = max(binomial, rates.std(ddof=1) / math.sqrt(len(rates)))
     tolerance = student.isf(FALSE_ALARM, len(rates) - 1) * error + asymptotic * _ASYMPTOTIC_SLACK
     expect(
-        rates.mean() >= 1 - ALPHA - tolerance,
+        rates.mean() >= 1 - alpha - tolerance,
         f"coverage {where}, is {rates.mean():.3f} over {len(rates)} calibrations, and "
-        f"alpha={ALPHA} needs {1 - ALPHA} (tolerance {tolerance:.3f}). Take thresholds from "
-        "conformal_threshold, on rows that nothing was learned from",
+        f"alpha={alpha} needs {1 - alpha:g} (tolerance {tolerance:.3f}). Take thresholds from "
+        "conformal_threshold, on rows that nothing was learned from, and keep equal scores in",
     )

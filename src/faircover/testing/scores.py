@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from faircover.core.errors import warn
 from faircover.core.predictor import ConformalPredictor
 from faircover.core.rows import Rows
 from faircover.core.score import Score
@@ -41,6 +42,15 @@ def check_score(score: str | Score, *, trials: int = 200) -> None:
 
     for whole in (sample(4), sample(2), samples.with_ties(sample(5)), sample(40)):
         _check_on(subject, whole)
+    with subject.rule("direction"):
+        fitted, rows = _fitted(subject, sample(4))
+        by_chance = fitted(rows).gather(1, rows.probabilities.argsort(dim=1))
+        expect(
+            (by_chance[:, -1] > by_chance[:, 0]).double().mean() < 0.75,
+            "it gives likely labels the highest scores. A score is low where a label fits",
+        )
+    if type(fitted).fit is not Score.fit and not fitted.learning_share:
+        warn(f"{type(fitted).__name__}.fit is never called, since its learning_share is 0")
     if torch.cuda.is_available():
         with subject.rule("devices"):
             fitted, rows = _fitted(subject, samples.on_cuda(sample(4)))

@@ -13,10 +13,13 @@ from faircover.core.rows import Rows
 from faircover.core.score import Score
 from faircover.core.strategy import Strategy
 from faircover.testing import samples
-from faircover.testing.coverage import ALPHA, check_trials, expect_coverage
+from faircover.testing.coverage import ALPHA, check_trials, expect_coverage, simulate
 from faircover.testing.rules import Subject, expect, global_seed, left_unchanged, reloaded, same
 
 _CALIBRATION_ROWS, _NEW_ROWS = 1000, 300
+_WITHIN = re.compile(
+    r"(?:each|every|per)[ _-](?:\w+ )?(group|class)|(group|class)[ -]?(?:wise|conditional)"
+)
 
 
 def check_strategy(
@@ -30,9 +33,9 @@ def check_strategy(
     """Raise ``ConformanceError`` unless the strategy keeps its interface and its coverage.
 
     Coverage is checked as the attribute ``guarantee`` states it: overall; in each group or class
-    if it says "each group" or "each class"; and on many rows only if it says "as rows grow".
-    A promise about a fairness gap is not checked. ``metric`` and ``closeness`` go to a strategy
-    that uses a criterion. ``trials`` is as for ``check_score``.
+    if it says "each group", "per class" or the like; and on many rows only if it says "as rows
+    grow". A promise about a fairness gap is not checked. ``metric`` and ``closeness`` go to a
+    strategy that uses a criterion. ``trials`` is as for ``check_score``.
     """
     check_trials(trials)
     subject = Subject("strategy", strategy)
@@ -107,5 +110,12 @@ def check_strategy(
             expect((found.cpu() != sets).sum() <= 2, "CUDA and the CPU give other sets")
     with subject.rule("coverage"):
         guarantee = predictor.strategy.guarantee.lower()
-        within = re.findall(r"(?:each|every) (?:\w+ )?(group|class)", guarantee)
-        expect_coverage(build(), trials, within, asymptotic="as rows grow" in guarantee)
+        within = {"".join(found) for found in _WITHIN.findall(guarantee)}
+        asymptotic = "as rows grow" in guarantee
+        expect_coverage(build(), trials, within, asymptotic)
+        if not asymptotic:
+            # So few rows need an infinite threshold at this alpha.
+            strict = ConformalPredictor(0.02, score, subject.fresh(), *criterion)
+            simulate(strict, 14, trials // 4, within)
+            plain = ConformalPredictor(ALPHA, "lac", subject.fresh(), *criterion)
+            simulate(plain, 99, trials // 10, within, tied=True)

@@ -119,3 +119,46 @@ def test_bad_input_gets_a_message_and_status_2(cli, line, message):
 def test_a_crash_does_not_look_like_a_failed_audit(cli, monkeypatch):
     monkeypatch.setattr("faircover.files.auditing.audit_file", lambda *_, **__: 1 / 0)
     assert cli(f"audit held.csv {COLUMNS}").status == 4
+
+
+def test_another_predictors_sets_are_noticed(cli):
+    cli("calibrate held.csv --label label --group sex --out plain.json")
+    cli("calibrate held.csv --label label --group sex --alpha 0.05 --out wide.json")
+    cli("predict wide.json new.csv --out sets.csv")
+    assert cli("audit sets.csv --label label --predictor wide.json --json").json["warnings"] == []
+    (warning,) = cli("audit sets.csv --label label --predictor plain.json --json").json["warnings"]
+    assert "differ from those that the predictor gives" in warning
+    Path("bare.csv").write_text("offered,label,sex\nw|x,w,a\nx,x,b\n")
+    found = cli("audit bare.csv --label label --predictor plain.json --set-column offered --json")
+    assert "may be another predictor's" in found.json["warnings"][0]
+
+
+def test_a_page_repeats_the_warnings_of_reading_and_names_the_predictor(cli):
+    Path("vendor.csv").write_text("offered,label,sex\nA|typo,A,f\nB,B,m\n")
+    cli("audit vendor.csv --label label --group sex --set-column offered --html vendor.html")
+    assert "found only among the labels" in Path("vendor.html").read_text("utf-8")
+    cli("calibrate held.csv --label label --group sex --out plain.json")
+    cli("audit new.csv --label label --predictor plain.json --html own.html")
+    page = Path("own.html").read_text("utf-8")
+    assert all(text in page for text in ("aims at 90%", "2, by sex", "its promise"))
+
+
+@pytest.mark.parametrize(
+    ("table", "line", "message"),
+    [
+        ("p_1,label\n0.3,1\n", "calibrate t.csv --out p.json", "1 minus this one"),
+        ("", "calibrate held.csv --group label --out p.json", "is the true label"),
+        ("", "calibrate held.csv --out new.csv", "names a table"),
+        ("s,label,g\n0|1,A,f\n1,B,m\n", "audit t.csv --group g --set-column s", "the same names"),
+    ],
+)
+def test_likely_slips_are_refused(cli, table, line, message):
+    Path("t.csv").write_text(table)
+    outcome = cli(f"{line} --label label")
+    assert outcome.status == 2
+    assert message in outcome.err
+
+
+def test_a_stray_column_that_looks_like_a_class(cli):
+    Path("t.csv").write_text("p_a,p_b,p_value,label\n" + "0.4,0.6,0.01,a\n0.1,0.9,0.01,b\n" * 9)
+    assert "'p_value' counts as a class" in cli("calibrate t.csv --label label --out p.json").err

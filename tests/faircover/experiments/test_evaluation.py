@@ -6,12 +6,13 @@ import torch
 from simulated import draw, fewest
 from torch_geometric.data import Data
 
-from faircover import Backend, InputError, Score, TrainingSettings, audit, run
+from faircover import Backend, InputError, Score, Split, TrainingSettings, audit, resolve, run
 from faircover.core.assemble import labelled_rows
 from faircover.experiments import gaps
 from faircover.experiments.evaluation import evaluate
 from faircover.experiments.method import Method, Resampling
 from faircover.experiments.resampling import inclusion_chances, resample
+from faircover.experiments.training import train
 
 ROWS = labelled_rows(*draw(1500))
 
@@ -74,8 +75,9 @@ def test_rows_that_teach_a_score_never_calibrate_or_test():
 
 def test_warnings_are_counted_over_splits():
     report = evaluate([ROWS], Method(), Resampling(4, calibration_size=5))
-    assert len(report["warnings"]) == 1
-    assert "in 4 of 4 splits" in report["warnings"][0]
+    counted, full = report["warnings"]
+    assert "in 4 of 4 splits" in counted
+    assert "4.00 of the 4 labels" in full
 
 
 @dataclass
@@ -145,3 +147,15 @@ def test_trainings_that_are_unfair_in_opposite_ways_do_not_pass_together():
     )
     assert report["metrics"]["demographic_parity"]["gap"] < 0.05
     assert report["verdict"] == "fail"
+
+
+def test_a_model_that_edits_its_input_spoils_nothing():
+    class Careless(Backend):
+        def fit_predict(self, data, settings):
+            data.x.zero_()
+            return torch.full((len(data.x), data.num_classes), 1 / data.num_classes)
+
+    data = resolve("dataset", "synthetic:nodes=200").load()
+    before = data.x.clone()
+    train(data, Careless(), Split.random(data.labels), TrainingSettings())
+    assert data.x.equal(before)

@@ -56,6 +56,8 @@ def test_row_numbers_are_no_features(load):
         "# Friends, 2024\nann\tbo\nbo\tcy\n",
         "Friends,\n,\nsource,target\nann,bo\nbo,cy\n",
         "ann  bo\nbo cy\n",
+        ",source,target\n0,ann,bo\n1,bo,cy\n",
+        "edge,to,from\n0,ann,bo\n1,bo,cy\n",
     ],
 )
 def test_edges_with_or_without_a_header(load, edges):

@@ -270,3 +270,14 @@ def test_bad_arguments(tmp_path):
     weighted = DataLoader(table(), 32, sampler=WeightedRandomSampler([1.0] * 562, 100))
     with pytest.raises(InputError, match="samples with weights"):
         ConformalCallback(ConformalPredictor(), weighted, WITH_IDS).predictor_for(Classifier())
+
+
+def test_a_doubt_outlives_a_second_fit_of_the_same_weights_only(tmp_path):
+    conformal, leaky = callback(), loaders() | {"train": loaders()["calibration"]}
+    with pytest.warns(FaircoverWarning, match="trained on"):
+        module = fitted(tmp_path, conformal, data=leaky)[1]
+    with pytest.warns(FaircoverWarning, match="trained on"):
+        fitted(tmp_path, conformal, module=module)
+    assert conformal.predictor_for(module).summary().warnings
+    fresh = fitted(tmp_path, conformal)[1]
+    assert not conformal.predictor_for(fresh).summary().warnings

@@ -44,7 +44,7 @@ class SoundStrategy(Strategy):
         return conformal_threshold(scores, alpha)
 
     def predict(self, rows, score):
-        return score.table(rows) <= self.threshold_
+        return score.below(rows, self.threshold_)
 
 
 class SoundMetric(FairnessMetric):
@@ -136,6 +136,10 @@ def test_fast_paths_that_differ():
     assert "below" in rejected(SoundScore, "fast paths", below=lambda s, rows, t: s(rows) < t)
 
 
+def test_a_score_that_is_upside_down():
+    rejected(SoundScore, "direction", __call__=lambda self, rows: rows.probabilities)
+
+
 def test_a_score_whose_state_is_not_saved():
     def fit(self, rows, alpha):
         self.shift = rows.probabilities.mean(dim=0)
@@ -160,6 +164,10 @@ def sets(self, rows, score):
         ("batch", {"predict": lambda *a: sets(*a) | (len(a[1]) < 50)}),
         ("coverage", {"threshold": lambda _, s, alpha: float(s.quantile(1 - alpha))}),
         ("coverage", {"threshold": lambda _, s, alpha: conformal_threshold(s, alpha) - 0.05}),
+        ("coverage", {"threshold": lambda _, s, alpha: conformal_threshold(s, 0.1)}),
+        ("coverage", {"threshold": lambda _, s, a: min(conformal_threshold(s, a), float(s.max()))}),
+        ("coverage", {"predict": lambda self, rows, score: score.table(rows) < self.threshold_}),
+        ("coverage", {"guarantee": "per-group coverage"}),
     ],
 )
 def test_broken_strategies(rule, members):

@@ -1,8 +1,8 @@
 """What ``certified`` and ``tilted`` share: the tests, the certificate and the promise."""
 
 import json
-import warnings
 import math
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -227,7 +227,7 @@ def test_too_few_rows_give_full_sets(strategy, count, unfair):
     predictor = ConformalPredictor(strategy=strategy, metric=PARITY, closeness=0.1)
     with pytest.warns(FaircoverWarning) as caught:
         predictor.calibrate(probabilities, labels, np.arange(count) % 2)
-    assert any("The smallest cell is" in str(warning.message) for warning in caught)
+    assert any("the smallest cell is" in str(warning.message) for warning in caught)
     assert predictor.predict(unfair.probabilities).all()
 
 

@@ -1,0 +1,82 @@
+"""A verdict must not claim more than was checked."""
+
+import numpy as np
+import pytest
+from simulated import draw, most
+
+from faircover import ConformalPredictor, FaircoverWarning, InputError, audit
+
+P, Y, G = draw(3000)
+NEW = draw(3000, seed=1)
+PARITY = {"metrics": "demographic_parity", "closeness": 0.5}
+PLAIN = ConformalPredictor().calibrate(P, Y, G)
+
+
+def test_an_ordinary_audit_has_no_warning_and_names_no_labels():
+    report = PLAIN.audit(*NEW, **PARITY)
+    assert (report.verdict, report.warnings) == ("pass", [])
+    assert "only" not in report.conclusion()
+
+
+def test_a_verdict_on_some_labels_names_them():
+    report = PLAIN.audit(*NEW, **PARITY, positive_labels=[1, 3])
+    assert report.conclusion().endswith("only 2 of the 4 labels: 1, 3.")
+    assert not PLAIN.audit(*NEW, metrics="equalized_coverage", positive_labels=[1]).scope()
+
+
+def test_lost_coverage_is_named():
+    (warning,) = PLAIN.audit(NEW[0], NEW[1][::-1], NEW[2], **PARITY).warnings
+    assert "too far below the predictor's 90%" in warning
+
+
+def test_an_unlucky_calibration_is_rarely_taken_for_a_shift():
+    alarms = 0
+    for seed in range(300):
+        predictor = ConformalPredictor().calibrate(*draw(60, seed=seed + 2)[:2])
+        alarms += bool(predictor.audit(*NEW).warnings)
+    assert alarms <= most(300, 1e-3)
+
+
+def test_the_calibration_rows_are_recognised():
+    (warning,) = PLAIN.audit(P, Y, G, **PARITY).warnings
+    assert "exactly as many rows as at calibration" in warning
+
+
+def test_renamed_groups_are_noticed():
+    (warning,) = PLAIN.audit(*NEW[:2], np.where(NEW[2] == "a", "x", "y"), **PARITY).warnings
+    assert "not those of the calibration" in warning
+
+
+@pytest.mark.parametrize(("mark", "text"), [(1, "4.00 of the 4 labels"), (0, "no set holds")])
+def test_useless_sets_pass_with_a_warning(mark, text):
+    report = audit(np.full(P.shape, mark), Y, G, **PARITY)
+    assert report.verdict == "pass"
+    assert text in report.warnings[0]
+
+
+def test_four_fifths_given_as_the_closeness():
+    assert "give 0.2" in PLAIN.audit(*NEW, metrics="disparate_impact", closeness=0.8).warnings[0]
+    with pytest.warns(FaircoverWarning, match="give 0.2"):
+        ConformalPredictor(0.1, "aps", "fair", "disparate_impact", 0.8).calibrate(P, Y, G)
+
+
+def test_a_failure_beside_an_empty_cell_names_its_pair():
+    groups = np.where(np.arange(3000) == 0, "c", G)
+    sets = np.ones(P.shape, bool)
+    sets[groups == "b", 2] = False
+    report = audit(sets, Y, groups, "equal_opportunity", 0.1)
+    assert report.metrics["equal_opportunity"]["gap"] is None
+    assert "for the label 2, between" in report.conclusion()
+    assert report.metrics["equal_opportunity"]["worst"]["groups"][1] == "b"
+
+
+def test_an_inconclusive_audit_names_a_tiny_cell():
+    groups = np.where(np.arange(3000) < 5, "tiny", "large")
+    report = audit(PLAIN.predict(P), Y, groups, "demographic_parity", 0.2)
+    assert "smallest cell (tiny) has only 5 rows" in report.conclusion()
+
+
+def test_the_group_is_no_feature_of_a_blind_strategy():
+    predictor = ConformalPredictor(0.1, "aps", "tilted", "demographic_parity", 0.2)
+    with pytest.raises(InputError, match="'Sex' is the group itself"):
+        predictor.calibrate(P, Y, {"sex": G}, features={"Sex": G})
