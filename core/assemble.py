@@ -12,6 +12,7 @@ from faircover.core.errors import InputError, require
 from faircover.core.groups import Grouping, Groups, group_columns
 from faircover.core.inputs import as_features, as_id_keys, as_node_numbers, as_probabilities
 from faircover.core.labels import column_classes, label_positions, numbered_classes, order_columns
+from faircover.core.precision import match_precision
 from faircover.core.rows import Graph, Rows
 
 
@@ -125,3 +126,40 @@ def labelled_rows(
         id_keys=None if ids is None else picker.ids(ids),
         features=None if features is None else picker.features(features),
     )
+
+
+def new_rows(
+    schema: Schema,
+    probabilities: Any,
+    groups: Any,
+    *,
+    named_classes: bool,
+    logits: bool,
+    ids: Any,
+    features: Any,
+    edge_index: Any,
+    nodes: Any,
+) -> Rows:
+    """Check the arguments of a prediction. Ids and features count only if calibration had them."""
+    matrix = match_precision(as_probabilities(probabilities, logits), schema.tied_precision)
+    found = column_classes(probabilities)
+    if found and not named_classes and schema.classes != numbered_classes(len(found)):
+        require(
+            not set(found).isdisjoint(schema.classes),
+            f"probabilities has the columns {', '.join(found)}, but calibration had "
+            + ", ".join(schema.classes),
+        )
+    picker = RowPicker(order_columns(matrix, probabilities, schema.classes, "probabilities"), nodes)
+    parts: dict[str, Any] = {}
+    if groups is not None:
+        parts["known_groups"] = picker.groups(groups, schema.grouping)
+    if schema.id_column is not None:
+        require(ids is not None, "this predictor was calibrated with ids, so it needs ids=")
+        parts["id_keys"] = picker.ids(ids)
+    if schema.feature_columns:
+        require(
+            features is not None,
+            f"this predictor needs features= with {', '.join(schema.feature_columns)}",
+        )
+        parts["features"] = picker.features(features, schema.feature_columns)
+    return picker.rows(schema.classes, 0, edge_index, **parts)

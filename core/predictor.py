@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from faircover.core import saved
-from faircover.core.assemble import RowPicker, Schema, labelled_rows
+from faircover.core.assemble import RowPicker, Schema, labelled_rows, new_rows
 from faircover.core.audit import Auditor
 from faircover.core.audit_report import AuditReport
 from faircover.core.columns import as_column, fold
 from faircover.core.errors import InputError, PluginError, require, warn
-from faircover.core.inputs import as_matrix, as_probabilities, id_column_name
-from faircover.core.labels import class_names, column_classes, numbered_classes, order_columns
+from faircover.core.inputs import as_matrix, id_column_name
+from faircover.core.labels import class_names
 from faircover.core.metric import Criterion, check_closeness, closeness_warnings, resolve_metrics
-from faircover.core.precision import match_precision, tied_precision
+from faircover.core.precision import tied_precision
 from faircover.core.registry import registry
 from faircover.core.rows import Rows
 from faircover.core.score import Score
@@ -256,37 +256,23 @@ class ConformalPredictor:
         A tensor gives a tensor on its device, and anything else a NumPy array. Groups, ids and
         features are read only if the calibration depends on them.
         """
-        schema = self.schema_
-        matrix = match_precision(
-            as_probabilities(probabilities, self.logits), schema.tied_precision
+        by_group = self.strategy_.groups_at_prediction
+        require(
+            groups is not None or not by_group,
+            f"the strategy {self._strategy_name} needs each new row's group: pass groups=",
         )
-        found = column_classes(probabilities)
-        if found and self.classes is None and schema.classes != numbered_classes(len(found)):
-            require(
-                not set(found).isdisjoint(schema.classes),
-                f"probabilities has the columns {', '.join(found)}, but calibration had "
-                + ", ".join(schema.classes),
-            )
-        picker = RowPicker(
-            order_columns(matrix, probabilities, schema.classes, "probabilities"), nodes
+        rows = new_rows(
+            self.schema_,
+            probabilities,
+            groups if by_group else None,
+            named_classes=self.classes is not None,
+            logits=self.logits,
+            ids=ids,
+            features=features,
+            edge_index=edge_index,
+            nodes=nodes,
         )
-        parts: dict[str, Any] = {}
-        if self.strategy_.groups_at_prediction:
-            require(
-                groups is not None,
-                f"the strategy {self._strategy_name} needs each new row's group: pass groups=",
-            )
-            parts["known_groups"] = picker.groups(groups, schema.grouping)
-        if schema.id_column is not None:
-            require(ids is not None, "this predictor was calibrated with ids, so it needs ids=")
-            parts["id_keys"] = picker.ids(ids)
-        if schema.feature_columns:
-            require(
-                features is not None,
-                f"this predictor needs features= with {', '.join(schema.feature_columns)}",
-            )
-            parts["features"] = picker.features(features, schema.feature_columns)
-        sets = self.predict_rows(picker.rows(schema.classes, self.seed, edge_index, **parts))
+        sets = self.predict_rows(rows)
         return sets if isinstance(probabilities, Tensor) else sets.numpy()
 
     def predict_rows(self, rows: Rows) -> Tensor:

@@ -68,9 +68,12 @@ def emit(report: Report, as_json: bool) -> None:
             say(f"Warning: {text}")
         print(json.dumps(content, indent=2, allow_nan=False))
         return
+    if not sys.stdout.isatty():
+        print(report)
+        return
     from rich.console import Console
 
-    show(report.blocks(), Console(width=None if sys.stdout.isatty() else 100, highlight=False))
+    show(report.blocks(), Console(highlight=False))
 
 
 def write_html(
