@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from hard_populations import HARD_CASES, METRICS, Case, hard_case, shifted_groups
 
 FIRST_SEED = 100_000
-STRATEGIES = ("marginal", "fair", "certified", "tilted")
+STRATEGIES = ("marginal", "fair", "fair_classwise", "certified", "tilted")
 REAL = [
     ("adult_occupation", "sex", "demographic_parity", 0.1, 10_000, ()),
     ("adult_occupation", "sex", "demographic_parity", 0.05, 40_000, ()),
@@ -99,7 +99,7 @@ def main() -> None:
         for name in HARD_CASES:
             for metric in METRICS:
                 case = hard_case(name, metric)
-                found = [", ".join(figures(case, s, calibrations)) for s in STRATEGIES[2:]]
+                found = [", ".join(figures(case, s, calibrations)) for s in STRATEGIES[-2:]]
                 line([name, metric, f"{case.closeness:.3f}", *found])
 
 

@@ -13,7 +13,7 @@ from faircover.core.columns import fold, natural_order
 from faircover.core.contrast import Difference
 from faircover.core.display import number
 from faircover.core.errors import require, warn
-from faircover.core.groups import MAX_GROUPS, Groups
+from faircover.core.groups import MAX_GROUPS, Groups, group_columns, is_unnamed
 from faircover.core.inputs import as_matrix, as_sets
 from faircover.core.labels import (
     class_names,
@@ -38,10 +38,10 @@ _OF_THE_PREDICTOR = ("strategy", "score", "alpha", "rows", "promise", "groups_at
 class Auditor:
     """An audit that takes its rows in batches, in memory that does not grow with them.
 
-    The arguments are those of ``audit``. ``expected_groups`` names groups that ought to appear:
-    if the rows hold some of them and lack others, no metric can pass. ``calibration`` is
-    the summary of the predictor that made the sets, if it is known. Texts added to ``notes`` join
-    the report's warnings.
+    The arguments are those of ``audit``. ``expected_groups`` names groups of ``expected_columns``
+    that ought to appear: if the rows hold some of them and lack others, no metric can pass.
+    ``calibration`` is the summary of the predictor that made the sets, if it is known. Texts added
+    to ``notes`` join the report's warnings.
     """
 
     def __init__(
@@ -53,6 +53,7 @@ class Auditor:
         positive_labels: Any = None,
         confidence: float = 0.95,
         expected_groups: Sequence[str] = (),
+        expected_columns: Sequence[str] = (),
         calibration: Mapping[str, Any] | None = None,
     ) -> None:
         self.classes = class_names(classes)
@@ -70,6 +71,7 @@ class Auditor:
         self.comparisons = list_comparisons(self.metrics, self.classes, self.positive_labels)
         self.notes = closeness_warnings(self.metrics, self.closeness)
         self._expected, self._calibration = tuple(expected_groups), calibration
+        self._expected_columns = [fold(name) for name in expected_columns]
         self._group_columns: Sequence[str] = ()
         self._totals: dict[str, list[torch.Tensor]] = {}
         self._spellings: dict[str, str] = {}
@@ -79,7 +81,7 @@ class Auditor:
         matrix = order_columns(as_sets(sets), sets, self.classes, "sets")
         positions = label_positions(labels, self.classes).to(matrix.device)
         require(groups is not None, "an audit needs each row's group: pass groups")
-        coded = Groups.from_values(groups, batch=True).to(matrix.device)
+        coded = Groups.from_values(self._in_expected_order(groups), batch=True).to(matrix.device)
         for name, column in (("labels", positions), ("groups", coded)):
             require(
                 len(column) == len(matrix),
@@ -87,6 +89,15 @@ class Auditor:
             )
         count, self._group_columns = len(coded.names), coded.grouping.columns
         self.add(Tally.count(matrix, positions, coded.codes, count, self.comparisons), coded.names)
+
+    def _in_expected_order(self, groups: Any) -> Any:
+        """A crossed group's name depends on the order of the columns."""
+        if len(self._expected_columns) < 2:
+            return groups
+        table = group_columns(groups)
+        if sorted(map(fold, table)) != sorted(self._expected_columns):
+            return groups
+        return dict(sorted(table.items(), key=lambda c: self._expected_columns.index(fold(c[0]))))
 
     def add(self, tally: Tally, groups: Sequence[str]) -> None:
         """Add counts that were made for ``self.comparisons``, with the names of their groups."""
@@ -128,7 +139,9 @@ class Auditor:
                 more = f" and {len(cells) - 3} more" if len(cells) > 3 else ""
                 notes.append(f"no rows to count, so no gap, for {'; '.join(cells[:3])}{more}")
         figures, known = _coverage_and_size(tally, names, judge.level), self._calibration
-        notes += cautions.about_sets(figures, len(self.classes))
+        compared = list({c.label for c in self.comparisons if c.label is not None})
+        shares = (tally.included.sum(dim=0)[compared] / figures["rows"]).tolist()
+        notes += cautions.about_sets(figures, len(self.classes), shares)
         notes += cautions.about_predictor(figures, known) if known else ()
         return AuditReport(
             {
@@ -150,9 +163,12 @@ class Auditor:
         expected = {fold(name): name for name in self._expected}
         if not expected:
             return totals, []
-        if expected.keys().isdisjoint(self._spellings):  # renamed, or another column
+        # Two columns can share values, such as 0 and 1, and still mean other groups.
+        own, theirs = [fold(name) for name in self._group_columns], self._expected_columns
+        other_columns = own and theirs and own != theirs and not any(map(is_unnamed, own + theirs))
+        if other_columns or expected.keys().isdisjoint(self._spellings):
             return totals, [
-                f"these groups are not those of the calibration, such as {self._expected[0]!r}. "
+                "these groups are not those of the calibration, by their column or their names. "
                 "No promise about groups covers them, and a missing group would go unnoticed"
             ]
         nothing = [torch.zeros_like(part) for part in next(iter(totals.values()))]

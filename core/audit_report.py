@@ -82,10 +82,10 @@ class AuditReport(ContentReport):
         return Table(f"Fairness{limit}", header, rows, text_columns=(0, 3))
 
     def worst_tables(self) -> list[Table]:
-        """For each metric, the groups' rates where its gap is widest."""
+        """For each metric, the groups' rates where it fails, or else where its gap is widest."""
         tables = []
         for name, entry in self.metrics.items():
-            worst = entry["worst"]
+            worst = entry["failing"] or entry["worst"]
             for comparison in entry["comparisons"] if worst else []:
                 if (comparison["label"], comparison["cell"]) == (worst["label"], worst["cell"]):
                     label = "" if worst["label"] is None else f"label {worst['label']}, "
@@ -94,7 +94,8 @@ class AuditReport(ContentReport):
                         for group, cell in comparison["groups"].items()
                     ]
                     header = ["group", "rows", "rate", self.interval_name]
-                    title = f"Widest {name} gap: {label}{worst['cell']}"
+                    kind = "Failing" if entry["failing"] else "Widest"
+                    title = f"{kind} {name} gap: {label}{worst['cell']}"
                     tables.append(Table(title, header, rows))
         return tables
 
@@ -131,11 +132,12 @@ def _reason(metric: str, entry: dict[str, Any], closeness: float, sure: str) -> 
     if entry["verdict"] == PASS:
         return f"The true {metric} gap is at most {closeness:g}, {sure}."
     if entry["verdict"] == FAIL:
-        text = f"The true {metric} gap exceeds {closeness:g}, {sure}."
-        if worst := entry["worst"]:
-            label = "" if worst["label"] is None else f"for the label {worst['label']}, "
-            text += f" It is widest {label}between {' and '.join(worst['groups'])}."
-        return text
+        failing = entry["failing"]
+        label = "" if failing["label"] is None else f"for the label {failing['label']}, "
+        return (
+            f"The true {metric} gap exceeds {closeness:g}, {sure}. It is clearest {label}between "
+            f"{' and '.join(failing['groups'])}."
+        )
     assert entry["verdict"] == INCONCLUSIVE
     if entry["empty_cells"]:
         return f"There are no rows to count for {entry['empty_cells'][0]}."

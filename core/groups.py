@@ -1,5 +1,6 @@
 """Sensitive groups: the user's own values, in one column or several, as integer codes."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -152,6 +153,18 @@ class Groups:
         pairs = zip(self.grouping.columns, self.grouping.values, strict=True)
         return {name: np.array(v, object)[codes[:, c]] for c, (name, v) in enumerate(pairs)}
 
+    def is_column(self, name: str, values: NDArray[Any]) -> bool:
+        """Whether these rows' ``values`` are a sensitive column, by name or in another spelling."""
+        if fold(name) in map(fold, self.grouping.columns):
+            return True
+        codes, distinct = factorize(values)
+        return any(
+            1 < len(distinct) == len(known) == len(np.unique(codes * len(known) + own))
+            for known, own in zip(
+                self.grouping.values, self.memberships.cpu().numpy().T, strict=True
+            )
+        )
+
     def __len__(self) -> int:
         return len(self.memberships)
 
@@ -173,6 +186,11 @@ def group_columns(groups: Any) -> dict[str, NDArray[Any]]:
     require(table, "groups has no column")
     require(len({len(c) for c in table.values()}) == 1, "the columns of groups differ in length")
     return table
+
+
+def is_unnamed(column: str) -> bool:
+    """Whether ``group_columns`` would make up this name for a column that has none."""
+    return bool(re.fullmatch(r"group(_\d+)?", column))
 
 
 def _read_column(name: str, column: NDArray[Any]) -> tuple[NDArray[np.int64], list[str]]:

@@ -13,7 +13,7 @@ from faircover.core import saved
 from faircover.core.assemble import RowPicker, Schema, labelled_rows, new_rows
 from faircover.core.audit import Auditor
 from faircover.core.audit_report import AuditReport
-from faircover.core.columns import as_column, fold
+from faircover.core.columns import as_column
 from faircover.core.errors import InputError, PluginError, require, warn
 from faircover.core.inputs import as_matrix, id_column_name
 from faircover.core.labels import class_names
@@ -221,10 +221,9 @@ class ConformalPredictor:
                 f"the strategy {name} needs each calibration row's group: pass groups= (--group)",
             )
         if rows.features and rows.known_groups and not strategy.groups_at_prediction:
-            sensitive = set(map(fold, rows.groups.grouping.columns))
-            for column in rows.features:
+            for column, values in rows.features.items():
                 require(
-                    fold(column) not in sensitive,
+                    not rows.groups.is_column(column, values),
                     f"the feature {column!r} is the group itself, which {name} says it does not "
                     "use at prediction. Leave it out, or set the strategy's option to use groups",
                 )
@@ -308,6 +307,7 @@ class ConformalPredictor:
             positive_labels=own_labels if positive_labels is None else positive_labels,
             confidence=confidence,
             expected_groups=grouping.names if grouping else (),
+            expected_columns=grouping.columns if grouping else (),
             calibration=self._fitted.summary,
         )
 

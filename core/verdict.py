@@ -37,17 +37,20 @@ class Judge:
         """The chance of error at each end of an interval."""
         return (1 - self.confidence) / 2
 
+    @property
+    def _pair_level(self) -> float:
+        return self.level / (self.comparisons * len(self.groups) * (len(self.groups) - 1))
+
     def interval(self, counted: Counted, growth: float = 1.0) -> list[float]:
         """Bounds on the true gap, from ``growth`` times these rows.
 
         One pair is enough to fail, so the lower end is corrected for the number of pairs.
         """
-        pairs = self.comparisons * len(self.groups) * (len(self.groups) - 1)
         low = high = 0.0
         widest_first = sorted(counted, key=lambda c: -np.nan_to_num(c[0].contrast.gap(c[1])))
         for comparison, counts in widest_first:
             whole = counts.scaled(growth)
-            low = comparison.contrast.lower(whole, self.level / pairs, at_least=low)
+            low = comparison.contrast.lower(whole, self._pair_level, at_least=low)
             high = comparison.contrast.upper(whole, self.level, at_least=high)
         return [low, high]
 
@@ -63,22 +66,19 @@ class Judge:
         defined = not empty and len(self.groups) > 1
         interval = self.interval(counted) if len(self.groups) > 1 else [0.0, 1.0]
         verdict = self.verdict(interval, defined)
-        worst = None
-        if defined:
-            worst = max(details, key=lambda detail: detail["gap"])
-        elif verdict == FAIL:  # the cells that have rows were enough
-            worst = max(zip(details, counted, strict=True), key=lambda p: _gap_so_far(*p[1]))[0]
+        worst = max(details, key=lambda detail: detail["gap"]) if defined else None
         within = None
         if self.closeness is not None:
             widest = max(float(c.contrast.range_gap(counts)) for c, counts in counted)
             within = defined and widest <= self.closeness + ROUNDING
         undecided = verdict == INCONCLUSIVE and defined
         return {
-            "gap": worst["gap"] if worst and defined else None,
+            "gap": worst and worst["gap"],
             "interval": interval,
             "verdict": verdict,
             "within_closeness": within,
             "worst": worst and _worst_pair(worst),
+            "failing": self._failing(counted, interval[0]) if verdict == FAIL else None,
             "rows_to_decide": self._rows_to_decide(counted) if undecided else None,
             "empty_cells": empty,
             "comparisons": details,
@@ -109,6 +109,16 @@ class Judge:
             },
         }
 
+    def _failing(self, counted: Counted, lower_end: float) -> dict[str, Any]:
+        """The comparison and the pair behind a failure. A wider gap elsewhere may be noise."""
+        level = self._pair_level
+        comparison, counts = max(
+            counted, key=lambda c: c[0].contrast.lower(c[1].scaled(1), level, 0.999 * lower_end)
+        )
+        low, high = comparison.contrast.rate_bounds(counts, level**0.5)
+        pair = [self.groups[int(low.argmax())], self.groups[int(high.argmin())]]
+        return {"label": comparison.label_name, "cell": comparison.cell, "groups": pair}
+
     def _rows_to_decide(self, counted: Counted) -> int | None:
         """About how many rows would settle the verdict if the rates stayed as observed."""
         too_few, enough = 1.0, float(_MOST_GROWTH)
@@ -125,15 +135,7 @@ class Judge:
         return int(math.ceil(rows / unit) * unit)
 
 
-def _gap_so_far(comparison: Comparison, counts: Counts) -> float:
-    """The gap between the groups that have a rate."""
-    rates = comparison.contrast.rates(counts)
-    rates = rates[~np.isnan(rates)]
-    return float(comparison.contrast.spread(rates.min(), rates.max())) if len(rates) else 0.0
-
-
 def _worst_pair(detail: dict[str, Any]) -> dict[str, Any]:
     """The label with the widest gap, and the groups with its highest and its lowest rate."""
-    rates = {name: g["rate"] for name, g in detail["groups"].items() if g["rate"] is not None}
-    ranked = sorted(rates, key=rates.__getitem__)
+    ranked = sorted(detail["groups"], key=lambda name: detail["groups"][name]["rate"])
     return {"label": detail["label"], "cell": detail["cell"], "groups": [ranked[-1], ranked[0]]}

@@ -18,7 +18,11 @@ from faircover.core.threshold import conformal_threshold, threshold_warnings
 from faircover.plugins.strategies.by_label import LabelThresholds
 from faircover.plugins.strategies.curves import Curve, build_curves
 from faircover.plugins.strategies.pilot import curves_of
-from faircover.plugins.strategies.unsupported import check_met_when_always_included, smallest_cell
+from faircover.plugins.strategies.unsupported import (
+    check_known_when_always_included,
+    check_met_when_always_included,
+    smallest_cell,
+)
 from faircover.plugins.strategies.walks import Walk
 
 _WARNINGS_SHOWN = 10
@@ -81,6 +85,7 @@ class Certifying(LabelThresholds):
                 own, floor, criterion.closeness, budget, self.melded
             )
             if threshold == math.inf:
+                check_known_when_always_included(own, criterion.closeness)
                 check_met_when_always_included(own, criterion.closeness)
             outcomes.append(_Outcome(walk.label, own, threshold, level, budget * walk.first_share))
         chosen = {outcome.label: outcome.threshold for outcome in outcomes}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from faircover.core.contrast import ROUNDING
+from faircover.core.contrast import ROUNDING, Counts
 from faircover.core.errors import require
 from faircover.plugins.strategies.curves import Curve
 
@@ -29,3 +29,16 @@ def smallest_cell(curves: Sequence[Curve], groups: Sequence[str]) -> tuple[str, 
         for group, cell in enumerate(curve.cells)
     )
     return curves[index].comparison.describe(groups[group]), rows
+
+
+def check_known_when_always_included(curves: Sequence[Curve], closeness: float) -> None:
+    """A certificate may skip the test of full sets only if their gap is 0 whatever the data."""
+    for curve in curves:
+        comparison = curve.comparison
+        rows, whole = np.linspace(1, 900, len(curve.cells)).round(), np.full(len(curve.cells), 1000)
+        require(
+            comparison.contrast.gap(Counts(rows, rows, whole, whole)) <= ROUNDING,
+            f"no threshold could be certified for {comparison.metric} at closeness {closeness:g}, "
+            "and under this metric even full sets may have a gap. Raise the closeness, or gather "
+            "more rows",
+        )

@@ -67,7 +67,31 @@ def test_a_failure_beside_an_empty_cell_names_its_pair():
     report = audit(sets, Y, groups, "equal_opportunity", 0.1)
     assert report.metrics["equal_opportunity"]["gap"] is None
     assert "for the label 2, between" in report.conclusion()
-    assert report.metrics["equal_opportunity"]["worst"]["groups"][1] == "b"
+    assert report.metrics["equal_opportunity"]["failing"]["groups"][1] == "b"
+
+
+def test_a_failure_names_the_pair_that_is_beyond_noise():
+    groups = np.repeat(["a", "b", "c"], [1499, 1499, 2])
+    sets = np.zeros((3000, 2), bool)
+    sets[:, 0] = np.arange(3000) % 10 < np.where(groups == "a", 8, 5)
+    sets[groups == "c", 1] = True
+    entry = audit(sets, Y % 2, groups, "demographic_parity", 0.1).metrics["demographic_parity"]
+    assert (entry["failing"]["label"], entry["failing"]["groups"]) == ("0", ["a", "b"])
+
+
+def test_a_compared_label_that_is_in_every_set():
+    sets = PLAIN.predict(P) | (np.arange(4) == 1)
+    assert "nearly every set" in audit(sets, Y, G, **PARITY, positive_labels=[1]).warnings[0]
+
+
+def test_groups_are_matched_by_their_columns_too():
+    columns = {"race": np.arange(3000) % 4, "sex": np.arange(3000) // 4 % 2}
+    by_race = ConformalPredictor().calibrate(P, Y, {"race": columns["race"]})
+    report = by_race.audit(*NEW[:2], {"sex": columns["sex"]}, **PARITY)
+    assert report.verdict == "pass"
+    assert "not those of the calibration" in report.warnings[0]
+    crossed = ConformalPredictor().calibrate(P, Y, columns)
+    assert crossed.audit(*NEW[:2], dict(reversed(columns.items())), **PARITY).verdict == "pass"
 
 
 def test_an_inconclusive_audit_names_a_tiny_cell():
@@ -80,3 +104,5 @@ def test_the_group_is_no_feature_of_a_blind_strategy():
     predictor = ConformalPredictor(0.1, "aps", "tilted", "demographic_parity", 0.2)
     with pytest.raises(InputError, match="'Sex' is the group itself"):
         predictor.calibrate(P, Y, {"sex": G}, features={"Sex": G})
+    with pytest.raises(InputError, match="'flag' is the group itself"):
+        predictor.calibrate(P, Y, G, features={"flag": G == "a"})

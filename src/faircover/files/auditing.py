@@ -77,6 +77,11 @@ def audit_file(
 
     # The audit may go by other columns than those that the predictor needs.
     own_groups = None if grouping and all(map(table.lookup, grouping.columns)) else groups
+    if predictor and grouping and own_groups and predictor.strategy_.groups_at_prediction:
+        auditor.notes.append(
+            f"the file lacks {listed(grouping.columns)}, so any sets were predicted with "
+            f"{listed(own_groups)} as the predictor's groups"
+        )
     read_sets: Callable[[Batch], NDArray[np.bool_]]
     witness = None
     if predictor and not (
@@ -104,22 +109,23 @@ class _Witness:
     """Checks that sets read from a file are those of the predictor that the report names."""
 
     def __init__(self, build: Callable[[], TablePredictor]) -> None:
-        self._source, self._differing, self._unable = cache(build), 0, False
+        self._source, self._differing, self._unable = cache(build), 0, ""
 
     def check(self, batch: Batch, sets: NDArray[np.bool_]) -> None:
         if not self._unable:
             try:
                 self._differing += int((self._source().predict(batch) != sets).any(axis=1).sum())
-            except InputError:  # the sets can be audited all the same
-                self._unable = True
+            except InputError as error:  # the sets can be audited all the same
+                self._unable = str(error)
 
     def notes(self) -> list[str]:
         if self._differing:
+            count = f"{'at least ' if self._unable else ''}{self._differing:,}"
             return [
-                f"{self._differing:,} of the file's sets differ from those that the predictor "
-                "gives for its probabilities. The verdict is about the file's sets alone"
+                f"{count} of the file's sets differ from those that the predictor gives for its "
+                "probabilities. The verdict is about the file's sets alone"
             ]
-        text = "the file lacks the predictor's inputs, so its sets may be another predictor's"
+        text = f"the sets could not be checked, and may be another predictor's: {self._unable}"
         return [text] if self._unable else []
 
 

@@ -112,9 +112,8 @@ def _widest(metric: str, entry: Mapping[str, Any], report: AuditReport) -> str:
         if (comparison["label"], comparison["cell"]) == (worst["label"], worst["cell"])
     )
     pair = " and ".join(f"{rates[name]['rate']:.1%} for {name}" for name in worst["groups"])
-    gap = "undefined, as a cell is empty" if entry["gap"] is None else f"{entry['gap']:.3f}"
     return (
-        f"The measured {metric} gap is {gap} ({report.interval_name}: "
+        f"The measured {metric} gap is {entry['gap']:.3f} ({report.interval_name}: "
         f"{span(entry['interval'])}). {comparison_name(worst)}: the rate is {pair}."
     )
 

@@ -17,8 +17,8 @@ def gap_change(
 ) -> dict[str, Any] | None:
     """The coverage gap of one model less that of another, with a normal-theory interval.
 
-    ``covered`` and ``reference`` hold how often each row was covered; the trainings are taken as
-    given. None for one group, for too many, or if a group has one row.
+    ``covered`` and ``reference`` hold how often each row was covered; the trainings and the
+    thresholds are taken as given. None for one group, for too many, or if a group has one row.
 
     A gap is the largest difference over ordered pairs of groups, and a bootstrap fails where two
     pairs tie, as they do at a gap of 0. So each pair of one model is set against each of the other.

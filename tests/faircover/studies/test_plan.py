@@ -95,8 +95,8 @@ def test_two_spellings_are_one_cell():
     assert len(list_trials(plan)) == 1
 
 
-@pytest.mark.parametrize("name", ["equalized_coverage", "conformal_fairness"])
-def test_the_papers_study_files_are_valid(name):
+@pytest.mark.parametrize(("name", "count"), [("equalized_coverage", 5), ("conformal_fairness", 6)])
+def test_the_papers_study_files_are_valid(name, count):
     plan = read_plan(EXAMPLES / f"{name}.toml", {})
-    assert len(list_datasets(plan)) == 5
+    assert len(list_datasets(plan)) == count
     assert len({trial.protocol for trial in list_trials(plan)}) == 2

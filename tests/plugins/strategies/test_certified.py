@@ -13,6 +13,7 @@ from scipy.stats import beta, binom
 
 from faircover import (
     ConformalPredictor,
+    Contrast,
     Counts,
     Criterion,
     Difference,
@@ -22,6 +23,7 @@ from faircover import (
     conformal_threshold,
     resolve,
 )
+from faircover.core.bounds import clopper_pearson
 from faircover.plugins.strategies.curves import build_curves
 from faircover.plugins.strategies.pilot import PILOT_SHARE
 from faircover.plugins.strategies.walks import Walk
@@ -260,3 +262,26 @@ def test_cuda_gives_the_same_sets(strategy, unfair, cuda):
         sets.append(predictor.calibrate(matrix, labels, groups).predict(matrix))
     assert sets[1].is_cuda
     assert sets[0].equal(sets[1].cpu())
+
+
+class Precision(Contrast):
+    """With full sets this is the base rate, which differs between groups."""
+
+    def rates(self, counts):
+        return counts.hits / np.where(counts.group_hits > 0, counts.group_hits, np.nan)
+
+    def rate_range(self, counts):
+        return self.rates(counts), self.rates(counts)
+
+    def rate_bounds(self, counts, level):
+        return clopper_pearson(counts.hits, counts.group_hits, level)
+
+
+@both
+def test_full_sets_are_not_certified_by_a_point_estimate(strategy, unfair):
+    metric = resolve("metric", "equal_opportunity")
+    metric.contrast = Precision()
+    probabilities, _, _ = arrays(unfair, 200)
+    predictor = ConformalPredictor(0.1, "aps", strategy, metric, 0.05, [0])
+    with pytest.raises(InputError, match="even full sets may have a gap"):
+        predictor.calibrate(probabilities, np.arange(200) % 4, np.arange(200) // 100)
