@@ -10,6 +10,10 @@ from faircover.core.verdict import FAIL, INCONCLUSIVE, PASS
 class AuditReport(ContentReport):
     """Coverage, set sizes and fairness gaps. Each key of ``to_dict()`` is also an attribute."""
 
+    def __bool__(self) -> bool:
+        # Otherwise `assert audit(...)` would let a failed audit through.
+        raise TypeError('a report is neither true nor false: test report.verdict == "pass"')
+
     def records(self) -> list[dict[str, Any]]:
         """One row a group."""
         return [

@@ -159,3 +159,12 @@ def test_a_group_without_true_rows_leaves_predictive_parity_undecided():
     report = audit(np.ones_like(SETS), labels, G, "predictive_parity", 0.5)
     assert report.verdict == "inconclusive"
     assert "group 'b'" in report.metrics["predictive_parity"]["empty_cells"][0]
+
+
+def test_a_failed_audit_cannot_pass_for_true():
+    sets = np.ones((len(G), P.shape[1]), bool)
+    sets[np.asarray(G) == "a"] = False
+    report = audit(sets, Y, G, metrics=["demographic_parity"], closeness=0.1)
+    assert report.verdict == "fail"
+    with pytest.raises(TypeError, match=r"report\.verdict"):
+        bool(report)
