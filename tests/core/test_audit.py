@@ -162,9 +162,7 @@ def test_a_group_without_true_rows_leaves_predictive_parity_undecided():
 
 
 def test_a_failed_audit_cannot_pass_for_true():
-    sets = np.ones((len(G), P.shape[1]), bool)
-    sets[np.asarray(G) == "a"] = False
-    report = audit(sets, Y, G, metrics=["demographic_parity"], closeness=0.1)
+    report = audit(SETS, Y, G, "demographic_parity", 0.1)
     assert report.verdict == "fail"
     with pytest.raises(TypeError, match=r"report\.verdict"):
         bool(report)
