@@ -31,7 +31,10 @@ _SWAPPED_ERRORS = 4
 
 @dataclass(frozen=True)
 class Calibration:
-    """Fitted plugins, with the settings and the inputs that they were fitted for."""
+    """Fitted plugins, with the settings and the inputs that they were fitted for.
+
+    ``identity`` is the checksum that it was first saved with, which no migration changes.
+    """
 
     settings: Settings
     score: Score
@@ -39,6 +42,7 @@ class Calibration:
     metrics: Mapping[str, FairnessMetric]
     schema: Schema
     summary: dict[str, Any]
+    identity: str | None = None
 
     def predict(self, rows: Rows) -> Tensor:
         """The sets of rows that are checked already. The plugins are not shown their labels."""

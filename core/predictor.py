@@ -34,8 +34,8 @@ from faircover.core.errors import InputError
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.registry import registry
-from faircover.core.saving import document as saved
 from faircover.core.saving.calibration import from_document, to_document
+from faircover.core.saving.document import read_document, write_document
 from faircover.core.serving.bad_rows import (
     Served,
     referring_bad_rows,
@@ -371,7 +371,7 @@ class ConformalPredictor:
     @classmethod
     def from_dict(cls, document: Any, source: str = "the predictor") -> Self:
         """Rebuild a predictor from the result of ``to_dict``."""
-        fitted = from_document(document, source, lambda **given: cls(**given)._settings())
+        fitted = from_document(document, source)
         settings = vars(fitted.settings)
         predictor = cls(
             score=fitted.score, strategy=fitted.strategy, metric=fitted.metrics, **settings
@@ -381,12 +381,12 @@ class ConformalPredictor:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calibrated predictor as JSON, atomically."""
-        saved.write_document(path, self.to_dict())
+        write_document(path, self.to_dict())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a predictor that ``save`` wrote, in this release or an earlier one."""
-        return cls.from_dict(saved.read_document(path), str(path))
+        return cls.from_dict(read_document(path), str(path))
 
     def __repr__(self) -> str:
         score = registry.describe("score", self.score)

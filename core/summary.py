@@ -13,6 +13,7 @@ from faircover.core.audit.tally import Tally
 from faircover.core.calibration import Calibration
 from faircover.core.data.rows import Rows
 from faircover.core.decisions import NOT_MONOTONE, cutoffs
+from faircover.core.disclosure import shareable_summary
 from faircover.core.report import Report
 from faircover.core.threshold import conformal_threshold
 from faircover.core.warnings import code_of, warning_fields, warnings_in
@@ -68,7 +69,7 @@ def described(calibration: Calibration, rows: Rows, decides: bool) -> Calibratio
         "randomisation": _randomisation(calibration, rows.take(slice(500)), sets[:500]),
         **warning_fields(warnings),
     }
-    return replace(calibration, summary=summary)
+    return replace(calibration, summary=shareable_summary(summary))
 
 
 def _plain_sets(calibration: Calibration, rows: Rows) -> torch.Tensor:

@@ -19,6 +19,10 @@ MISSING_MARKERS = frozenset(
 """How R, SAS, SQL, pandas and spreadsheets write a missing value, in lower case."""
 
 
+class Verbatim(str):
+    """A word such as ``NA`` that the user, or a calibration, has shown to be a real value."""
+
+
 def as_array(values: Any) -> NDArray[Any]:
     """A NumPy array of a tensor, a list, a series or a data frame, with no value changed."""
     if isinstance(values, torch.Tensor):
@@ -49,6 +53,8 @@ def as_text(value: Any) -> str | None:
     >>> [as_text(value) for value in (" NA ", 1.0, "2.0", float("nan"), "")]
     ['NA', '1', '2', None, None]
     """
+    if isinstance(value, Verbatim):
+        return value
     if isinstance(value, torch.Tensor):
         value = value.item()
     if isinstance(value, bytes):
@@ -71,13 +77,32 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
+def is_marker(text: str) -> bool:
+    return fold(text) in MISSING_MARKERS and not isinstance(text, Verbatim)
+
+
+def restated(
+    column: NDArray[Any], missing: Collection[str] = (), real: Collection[str] = ()
+) -> NDArray[Any]:
+    """The column with None for each of the words ``missing``, and the ``real`` ones marked."""
+    if not (missing or real):
+        return column
+    gone, kept = ({fold(as_text(word) or "") for word in words} for words in (missing, real))
+    codes, distinct = factorize(column)
+    values = np.full(len(distinct), None, object)
+    for code, text in enumerate(map(as_text, distinct)):
+        if text is not None and fold(text) not in gone:
+            values[code] = Verbatim(text) if fold(text) in kept else text
+    return values[codes]
+
+
 def missing_markers(texts: Collection[str]) -> list[str]:
     """Those of a column's values that look like a missing one.
 
     >>> missing_markers(["F", "M", "NA"]), missing_markers(["EU", "NA"])
     (['NA'], [])
     """
-    markers = [text for text in texts if fold(text) in MISSING_MARKERS]
+    markers = [text for text in texts if is_marker(text)]
     others = [text for text in texts if text not in markers]
     # Among codes of two capitals NA is North America or Namibia, and beside + a dash is a minus.
     if all(re.fullmatch("[A-Z]{2}", text) for text in others):

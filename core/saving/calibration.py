@@ -1,46 +1,62 @@
-"""A calibration as the saved document, and back."""
+"""The saved predictor: versioned JSON, with no pickle and no calibration rows."""
 
-from collections.abc import Callable
 from dataclasses import asdict
+from importlib.metadata import version
 from typing import Any
 
 from faircover.core.audit.comparison import resolve_metrics
 from faircover.core.calibration import Calibration
 from faircover.core.data.schema import Schema
 from faircover.core.errors import InputError
-from faircover.core.saving import document as saved
+from faircover.core.saving.migrations import CHECKED, from_format_1, from_format_2
+from faircover.core.saving.plugins import plugin_entry, plugin_from_entry
 from faircover.core.saving.state import plain
+from faircover.core.saving.versions import Document, Format, checksum
 from faircover.core.settings import Settings
-from faircover.core.warnings import warning_fields, warnings_in
+
+_PACKAGES = ("faircover", "torch", "numpy", "scipy")
 
 
-def to_document(calibration: Calibration) -> dict[str, Any]:
-    content = {
-        "summary": calibration.summary,
-        "settings": asdict(calibration.settings),
-        "schema": asdict(calibration.schema),
-        "score": saved.plugin_entry("score", calibration.score),
-        "strategy": saved.plugin_entry("strategy", calibration.strategy),
-        "metrics": [saved.plugin_entry("metric", m) for m in calibration.metrics.values()],
-    }
-    return saved.stamp(plain(content))
+def _checked(document: Document) -> list[Any]:
+    return [document[key] for key in CHECKED] + [document[k] for k in ["identity"] if k in document]
 
 
-def from_document(document: Any, source: str, check: Callable[..., Settings]) -> Calibration:
-    """``check`` takes the predictor's arguments, and supplies any that format 1 lacks."""
+PREDICTOR = Format("predictor", "format_version", _checked, (from_format_1, from_format_2))
+
+
+def to_document(calibration: Calibration) -> Document:
+    content = plain(
+        {
+            "summary": calibration.summary,
+            "settings": asdict(calibration.settings),
+            "schema": asdict(calibration.schema),
+            "score": plugin_entry("score", calibration.score),
+            "strategy": plugin_entry("strategy", calibration.strategy),
+            "metrics": [plugin_entry("metric", m) for m in calibration.metrics.values()],
+        }
+    )
+    versions = {package: version(package) for package in _PACKAGES}
+    identity = calibration.identity or checksum(_checked(content))
+    return PREDICTOR.stamp({"versions": versions, "identity": identity, **content})
+
+
+def from_document(document: Any, source: str) -> Calibration:
     try:
-        saved.check_version(document)
-        score = saved.plugin_from_entry("score", document["score"])
-        strategy = saved.plugin_from_entry("strategy", document["strategy"])
-        metrics = [saved.plugin_from_entry("metric", entry) for entry in document["metrics"]]
-        saved.check_unchanged(document)
-        settings = check(score=score, strategy=strategy, metric=metrics, **document["settings"])
-        schema, summary = Schema.from_dict(document["schema"]), document["summary"]
-        summary = summary | warning_fields(warnings_in(summary))
+        document = PREDICTOR.upgrade(document)
+        settings = document["settings"]
+        classes = settings["classes"] and tuple(settings["classes"])
+        return Calibration(
+            Settings(**settings | {"classes": classes}),
+            plugin_from_entry("score", document["score"]),
+            plugin_from_entry("strategy", document["strategy"]),
+            resolve_metrics([plugin_from_entry("metric", entry) for entry in document["metrics"]]),
+            Schema.from_dict(document["schema"]),
+            document["summary"],
+            document["identity"],
+        )
     except InputError as error:
         raise type(error)(f"cannot load {source}: {error}") from error
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(
             f"cannot load {source}: it is damaged or incomplete ({error!r})"
         ) from error
-    return Calibration(settings, score, strategy, resolve_metrics(metrics), schema, summary)

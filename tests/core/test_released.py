@@ -10,6 +10,8 @@ from faircover.core.registry import registry
 
 FILES = sorted(FOLDER.glob("format_*/*.json"))
 ROWS = json.loads((FOLDER / "rows.json").read_text())
+# What the release of format 2 gave as each file's checksum, once it had loaded it.
+CHECKSUMS = json.loads((FOLDER / "checksums_format_2.json").read_text())
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
@@ -21,6 +23,13 @@ def test_a_released_predictor_gives_the_same_sets_and_promise(path, tmp_path):
     predictor.save(tmp_path / "again.json")
     again = ConformalPredictor.load(tmp_path / "again.json")
     assert predict(again, ROWS, expected["inputs"]) == expected["sets"]
+
+
+@pytest.mark.parametrize("name", CHECKSUMS)
+def test_a_predictor_keeps_the_identity_that_monitors_stored(name):
+    document = ConformalPredictor.load(FOLDER / f"{name}.json").to_dict()
+    assert document["identity"] == CHECKSUMS[name]
+    assert ConformalPredictor.from_dict(document).to_dict() == document
 
 
 @pytest.mark.parametrize("kind", ["score", "strategy", "metric"])

@@ -46,7 +46,7 @@ def edit(path, change):
 
 def test_the_file_states_its_promise_groups_and_versions_and_survives_a_round_trip(path):
     document = json.loads(path.read_text())
-    assert document["format_version"] == 2
+    assert document["format_version"] == 3
     assert "90%" in document["summary"]["promise"]
     assert document["summary"]["groups"] == {name: int((name == G).sum()) for name in "ab"}
     assert "faircover" in document["versions"]
@@ -82,8 +82,8 @@ def test_an_outside_plugin_is_saved_with_what_it_learned(tmp_path, monkeypatch):
         (lambda d: d.update(format_version=99), "format_version 99.*Upgrade"),
         (lambda d: d.pop("format_version"), "no format_version"),
         (lambda d: d.pop("schema"), "damaged or incomplete"),
-        (lambda d: d.update(score=[]), "damaged or incomplete"),
-        (lambda d: d["strategy"].update(state={"__class__": 1}), "damaged or incomplete"),
+        (lambda d: d.update(score=[]), "edited or damaged"),
+        (lambda d: d["strategy"].update(state={"__class__": 1}), "edited or damaged"),
         (lambda d: d["strategy"].update(state={}), "edited or damaged"),
         (lambda d: d["settings"].update(closeness=0.01), "edited or damaged"),
     ],

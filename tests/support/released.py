@@ -12,7 +12,7 @@ import numpy as np
 from simulated import draw
 
 from faircover import ConformalPredictor, Unlabelled
-from faircover.core.saving.document import FORMAT_VERSION
+from faircover.core.saving.calibration import PREDICTOR
 
 FOLDER = Path(__file__).parents[1] / "core" / "released"
 PARITY = {"metric": "demographic_parity", "closeness": 0.15}
@@ -125,7 +125,7 @@ def _draw_rows(count, seed):
 
 
 def _add_missing():
-    folder = FOLDER / f"format_{FORMAT_VERSION}"
+    folder = FOLDER / f"format_{PREDICTOR.version}"
     folder.mkdir(parents=True, exist_ok=True)
     if not (FOLDER / "rows.json").exists():
         (FOLDER / "rows.json").write_text(json.dumps(_draw_rows(200, seed=1)) + "\n")

@@ -7,7 +7,6 @@ from typer import Context, Exit, Option
 
 from faircover.cli import options as o
 from faircover.cli.output import VERDICT_STATUS, check_outputs, emit, working, write_html
-from faircover.files.options import ReadOptions
 
 
 def audit(
@@ -54,6 +53,8 @@ def audit(
     decimal: o.Decimal = None,
     skip_rows: o.SkipRows = None,
     sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    not_missing: o.NotMissing = None,
     html: o.Html = None,
     title: o.Title = None,
     period: Annotated[str | None, Option(help="When the rows are from, for the page.")] = None,
@@ -104,7 +105,7 @@ def audit(
             predictor=ConformalPredictor.load(predictor) if predictor else None,
             prefix=prefix,
             id_column=id_column,
-            options=ReadOptions(separator, encoding, decimal, skip_rows, sheet),
+            options=o.read_options(context.params),
             progress=progress,
         )
     write_html(report, html, [file, predictor], context.params, **heading)

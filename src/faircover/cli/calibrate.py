@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from faircover.cli import options as o
 from faircover.cli.output import check_outputs, emit, working
-from faircover.files.options import ReadOptions
 from faircover.files.outputs import DOCUMENT, check_kind
 
 
 def calibrate(
+    context: Context,
     file: o.TableFile,
     label: o.Label,
     out: Annotated[Path, Option(help="Where to save the predictor, as JSON.", metavar="FILE")],
@@ -42,6 +42,8 @@ def calibrate(
     decimal: o.Decimal = None,
     skip_rows: o.SkipRows = None,
     sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    not_missing: o.NotMissing = None,
     as_json: o.Json = False,
 ) -> None:
     """Calibrate on held-out probabilities, and save the predictor.
@@ -89,7 +91,7 @@ def calibrate(
             probability=probability,
             positive_class=positive_class,
             missing_group=missing_group or "error",
-            options=ReadOptions(separator, encoding, decimal, skip_rows, sheet),
+            options=o.read_options(context.params),
             progress=progress,
         )
         calibrate_file(predictor, held_out, unlabelled, complete)

@@ -8,7 +8,6 @@ from typer import Context, Option
 from faircover.cli import options as o
 from faircover.cli.output import check_outputs, emit, with_warnings, working, write_html
 from faircover.core.errors import require
-from faircover.files.options import ReadOptions
 from faircover.files.out_folder import OutFolder
 
 if TYPE_CHECKING:
@@ -53,6 +52,8 @@ def compare(
     decimal: o.Decimal = None,
     skip_rows: o.SkipRows = None,
     sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    not_missing: o.NotMissing = None,
     plot: Annotated[
         Path | None,
         Option(help="Draw set size against gap, or against --rows: .png, .svg or .pdf."),
@@ -106,7 +107,7 @@ def compare(
             classes=classes,
             probability=probability,
             positive_class=positive_class,
-            options=ReadOptions(separator, encoding, decimal, skip_rows, sheet),
+            options=o.read_options(context.params),
             progress=progress,
         )
         pool = held_out.to_rows(logits, seed)

@@ -7,7 +7,6 @@ from typer import Context, Exit, Option
 
 from faircover.cli import options as o
 from faircover.cli.output import VERDICT_STATUS, check_outputs, emit, working, write_html
-from faircover.files.options import ReadOptions
 
 _VERDICTS = {"quiet": "pass", "alarm": "fail", "inconclusive": "inconclusive"}
 
@@ -43,6 +42,8 @@ def monitor(
     decimal: o.Decimal = None,
     skip_rows: o.SkipRows = None,
     sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    not_missing: o.NotMissing = None,
     html: o.Html = None,
     title: o.Title = None,
     owner: o.Owner = None,
@@ -95,7 +96,7 @@ def monitor(
             prefix=prefix,
             probability=probability,
             id_column=id_column,
-            options=ReadOptions(separator, encoding, decimal, skip_rows, sheet),
+            options=o.read_options(context.params),
             progress=progress,
         )
         if state:

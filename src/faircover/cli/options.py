@@ -1,11 +1,14 @@
 """The options that several commands share."""
 
+from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from faircover.core.errors import InputError, require
+from faircover.files.options import ReadOptions
 from faircover.files.outputs import PAGE, check_kind
 
 
@@ -110,6 +113,14 @@ Encoding = Annotated[str, Option(help="The text encoding, such as cp1252 or utf-
 Decimal = Annotated[str | None, Option(help="The decimal mark, . or , if it is ambiguous.")]
 SkipRows = Annotated[int | None, Option(help="Lines above the header, if they are ambiguous.")]
 Sheet = Annotated[str | None, Option(help="The sheet to read, if a workbook has several.")]
+Missing = Annotated[
+    list[str] | None,
+    Option(help="Your word for a missing label or group, such as Unknown.", metavar="WORD"),
+]
+NotMissing = Annotated[
+    list[str] | None,
+    Option(help="A real label or group that looks like a missing one, such as NA.", metavar="WORD"),
+]
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 Html = Annotated[
@@ -124,6 +135,12 @@ Outcome = Annotated[
     list[str] | None,
     Option(help="The page's word for a decision: 1=approved. Repeatable.", metavar="CLASS=WORD"),
 ]
+
+
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    """From a command's arguments, which have the names of its fields."""
+    values = {field.name: given[field.name] for field in fields(ReadOptions)}
+    return ReadOptions(**{name: value for name, value in values.items() if value is not None})
 
 
 def heading(html: Path | None, outcome: list[str] | None, **texts: str | None) -> dict[str, Any]:

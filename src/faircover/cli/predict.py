@@ -11,7 +11,6 @@ from faircover.cli.output import check_outputs, emit, working
 from faircover.core.errors import InputError, require
 from faircover.core.report import Report
 from faircover.core.warnings import warning_fields
-from faircover.files.options import ReadOptions
 
 
 def predict(
@@ -45,6 +44,8 @@ def predict(
     decimal: o.Decimal = None,
     skip_rows: o.SkipRows = None,
     sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    not_missing: o.NotMissing = None,
     as_json: o.Json = False,
 ) -> None:
     """Add each row's prediction set to a table.
@@ -57,7 +58,7 @@ def predict(
       faircover predict predictor.json new.csv --out sets.csv
       faircover predict model --nodes nodes.csv --edges edges.csv --out sets.csv
     """
-    options = ReadOptions(separator, encoding, decimal, skip_rows, sheet)
+    options = o.read_options(context.params)
     if graph.is_for_a_model(context.params):
         return graph.predict_nodes(context.params, options)
     if file is None:

@@ -9,7 +9,6 @@ from typer import Context, Option
 from faircover.cli import options as o
 from faircover.cli.output import check_outputs, emit, working, write_html
 from faircover.core.errors import require
-from faircover.files.options import ReadOptions
 
 
 def run(
@@ -61,6 +60,8 @@ def run(
     decimal: o.Decimal = None,
     skip_rows: o.SkipRows = None,
     sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    not_missing: o.NotMissing = None,
     out: Annotated[
         Path | None, Option(help="A folder for the report and the held-out probabilities.")
     ] = None,
@@ -121,7 +122,7 @@ def run(
                 keep=keep or (),
                 split_column=split_column,
                 weight_column=weight_column,
-                options=ReadOptions(separator, encoding, decimal, skip_rows, sheet),
+                options=o.read_options(context.params),
             )
             own = TableFiles(read)  # read within the run, whose report then lists its warnings
         report = experiment.run(

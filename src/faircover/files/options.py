@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from faircover.core.errors import InputError, require
@@ -17,6 +18,8 @@ class ReadOptions:
 
     ``separator`` is one character, ``"tab"`` or ``"space"``. ``decimal`` is ``"."`` or ``","``.
     ``skip_rows`` counts the lines above the header. ``sheet`` names a workbook's sheet.
+    ``missing`` lists further words for a missing label or group, and ``not_missing`` words such
+    as ``NA`` that are real ones.
     """
 
     separator: str | None = None
@@ -24,8 +27,15 @@ class ReadOptions:
     decimal: str | None = None
     skip_rows: int | None = None
     sheet: str | None = None
+    missing: Sequence[str] = ()
+    not_missing: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        for name in ("missing", "not_missing"):
+            words = getattr(self, name)
+            object.__setattr__(self, name, (words,) if isinstance(words, str) else tuple(words))
+        both = {w.casefold() for w in self.missing} & {w.casefold() for w in self.not_missing}
+        require(not both, f"--missing and --not-missing both name {', '.join(sorted(both))}")
         if self.separator is not None:
             separator = CHARACTER_NAMES.get(self.separator.lower(), self.separator)
             require(

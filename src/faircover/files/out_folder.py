@@ -55,12 +55,12 @@ class OutFolder:
             ) from error
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
+    def writing(self, name: str, *, private: bool = False) -> Iterator[Path]:
         """Yield a scratch path, which then takes the place of ``name`` atomically."""
         self.claim([name])
         self.make(str(Path(name).parent))
         target = self.path / name
-        with atomic_path(target) as scratch:
+        with atomic_path(target, private=private) as scratch:
             yield scratch
             # Both are listed, so that the record is right wherever a kill comes.
             sums = [_checksum(path) for path in (scratch, target) if path.exists()]
@@ -81,7 +81,7 @@ class OutFolder:
         return {name: sums for name, sums in record.items() if isinstance(sums, list)}
 
     def _keep(self, record: dict[str, list[str]]) -> None:
-        with atomic_path(self.path / RECORD) as scratch:
+        with atomic_path(self.path / RECORD, private=True) as scratch:
             scratch.write_text(json.dumps(record, indent=1), encoding="utf-8")
 
     def _has_earlier_report(self) -> bool:

@@ -9,7 +9,7 @@ import torch
 
 from faircover.core.errors import InputError, require
 from faircover.core.predictor import ConformalPredictor
-from faircover.core.saving import document as saved
+from faircover.core.saving.calibration import PREDICTOR
 from faircover.core.warnings import collecting, warning_fields, warnings_in
 from faircover.lightning.outputs import Outputs
 from faircover.lightning.reading import Reading
@@ -57,7 +57,7 @@ def calibrated(
         raise
     summary = document["summary"]
     summary |= warning_fields([*warnings, *warnings_in(summary), *collected])
-    return saved.stamp(document)
+    return PREDICTOR.stamp(document)
 
 
 def audited(

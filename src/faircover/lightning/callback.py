@@ -16,7 +16,7 @@ from faircover.core.audit.criterion import Closeness
 from faircover.core.audit.report import AuditReport
 from faircover.core.errors import InputError, require
 from faircover.core.predictor import ConformalPredictor
-from faircover.core.saving import document as saved
+from faircover.core.saving.plugins import plugin_entry
 from faircover.core.warnings import WarningText, issue, warnings_in
 from faircover.lightning.calibration import audited, calibrated, check_columns, figures
 from faircover.lightning.checkpoint import (
@@ -396,10 +396,10 @@ def _check_predictor(predictor: ConformalPredictor) -> None:
         f"predictor must be a ConformalPredictor, not {predictor!r}",
     )
     # What cannot be saved cannot travel in a checkpoint, and it is better to learn that now.
-    saved.plugin_entry("score", predictor.score)
-    saved.plugin_entry("strategy", predictor.strategy)
+    plugin_entry("score", predictor.score)
+    plugin_entry("strategy", predictor.strategy)
     for metric in predictor.metrics.values():
-        saved.plugin_entry("metric", metric)
+        plugin_entry("metric", metric)
 
 
 def _check_unlabelled(predictor: ConformalPredictor, loader: object, complete: bool) -> None:

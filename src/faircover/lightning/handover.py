@@ -27,7 +27,7 @@ class Handover:
 
     def send(self, results: dict[str, Any]) -> None:
         if not self.in_parent and self._file.parent.is_dir():
-            with atomic_path(self._file) as scratch:
+            with atomic_path(self._file, private=True) as scratch:
                 torch.save(results, scratch)
 
     def receive(self) -> dict[str, Any] | None:

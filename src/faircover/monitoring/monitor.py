@@ -314,7 +314,7 @@ class Monitor:
         """What the counts and the spent level are tied to."""
         auditor = self.auditor
         return {
-            "predictor": self.predictor.to_dict()["checksum"],
+            "predictor": self.predictor.to_dict()["identity"],
             "limits": {check.name: round(check.limit, 9) for check in self._checks},
             "confidence": auditor.confidence,
             "positive_labels": list(auditor.positive_labels),

@@ -12,7 +12,7 @@ from faircover.core.errors import InputError
 from faircover.core.interfaces.backend import Backend, Split, TrainingData
 from faircover.core.interfaces.dataset import NodeData
 from faircover.core.predictor import ConformalPredictor
-from faircover.core.saving.document import plugin_entry
+from faircover.core.saving.plugins import plugin_entry
 from faircover.files.columns.given_edges import Edges
 from faircover.files.options import FilePath
 from faircover.serving.backends import backend_entry, backend_from_entry, check_savable

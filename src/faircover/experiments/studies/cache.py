@@ -55,5 +55,5 @@ def _read(path: Path) -> Entry:
 def _write(path: Path, entry: Entry) -> None:
     facts = np.frombuffer(json.dumps(entry.facts, allow_nan=False).encode(), np.uint8)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path) as scratch:
+    with atomic_path(path, private=True) as scratch:
         np.savez(scratch, array=entry.array, facts=facts)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faircover.core.data.columns import fold
+from faircover.core.data.columns import fold, restated
 from faircover.core.data.groups import MAX_GROUPS
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.backend import Progress, no_progress
@@ -47,6 +47,8 @@ class TableReader(ABC):
     decimal: str | None = None
     separator: str | None = None
     comments: tuple[str, ...] = ()
+    missing: Sequence[str] = ()
+    not_missing: Sequence[str] = ()
 
     def __init__(self, path: Path, header: Sequence[str]) -> None:
         self.path = path
@@ -181,15 +183,19 @@ class Chunk:
             raise self.error(error.row, problem) from error
 
     def values(self, column: str) -> NDArray[Any]:
-        """A column of labels, groups or ids: text, or integers where the file has them so."""
+        """A column as text, or as integers where the file has them so."""
         series = self.frame[column]
         if series.dtype.is_integer() and series.dtype != pl.Int128 and not series.has_nulls():
             return series.to_numpy(writable=True)
         return self.text(column).to_numpy()
 
+    def categories(self, column: str) -> NDArray[Any]:
+        """A column of labels or groups, with the user's words for what is missing applied."""
+        return restated(self.values(column), self.table.missing, self.table.not_missing)
+
     def named_values(self, columns: Iterable[str]) -> dict[str, NDArray[Any]]:
-        """``values`` for several columns, under their names without the spaces around them."""
-        return {column.strip(): self.values(column) for column in columns}
+        """``categories`` for several columns, under their names without the spaces around them."""
+        return {column.strip(): self.categories(column) for column in columns}
 
     def text(self, column: str) -> pl.Series:
         """A column as text without the spaces around it, and null where it is empty."""

@@ -54,7 +54,14 @@ def open_table(
     edge_list: bool = False,
 ) -> TableReader:
     """Read a table's header. ``TextReader`` explains the last two arguments."""
-    path = Path(path)
+    table = _reader(Path(path), options, marks_header, edge_list)
+    table.missing, table.not_missing = options.missing, options.not_missing
+    return table
+
+
+def _reader(
+    path: Path, options: ReadOptions, marks_header: MarksHeader, edge_list: bool
+) -> TableReader:
     require(path.exists(), f"{path} does not exist")
     require(path.is_file() or path.is_dir(), f"{path} is not a plain file: it cannot be a pipe")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
