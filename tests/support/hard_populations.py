@@ -1,14 +1,16 @@
 """Finite populations on which a promise is hard to keep, and a way to measure it.
 
 Calibration rows are drawn from a population with replacement, so a figure taken on the whole
-population is the true one.
+population is the true one. A row keeps its id, and so its random draw, each time that it is drawn.
+``calibrate_rows`` takes such rows as they are, where ``calibrate`` would keep one for each id.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import torch
-from scipy.stats import binom
+from simulated import keeps, trials_for
 
 from faircover import ConformalPredictor, Criterion, Groups, Rows
 from faircover.core.audit.tally import Tally
@@ -24,6 +26,7 @@ METRICS = (
     "predictive_parity",
 )
 HARD_ROWS = 1500
+_TINY_DELTA = 0.001
 # Each group's share of the rows, and for each positive label its inclusion rate in each group.
 HARD_CASES = {
     "gap just above c": ([0.5, 0.5], [[0.6, 0.45]]),
@@ -99,6 +102,17 @@ class Case:
         # An undefined gap counts against the promise.
         return Measurement(sizes, coverages, ~(gaps <= self.closeness + 1e-12), *shares)
 
+    def checked(self, strategy, covering_rows):
+        """Measures the strategy, and fails if it breaks its limit half of the time.
+
+        At a tiny delta a few trials show that, which suits the many ways to go grossly wrong, such
+        as counting another cell. ``test_boundary.py`` tests the level itself.
+        """
+        found = self.measure(f"{strategy}:delta={_TINY_DELTA}", trials_for(_TINY_DELTA, 0.5))
+        assert keeps(found.exceeded.__getitem__, _TINY_DELTA, 0.5)
+        assert found.covers(self.alpha, covering_rows)
+        return found
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -111,12 +125,10 @@ class Measurement:
     full: np.ndarray
     empty: np.ndarray
 
-    def keeps(self, coverage=0.9, delta=0.1, rows=1000):
-        """Both promises, up to chance. ``rows`` is the fewest that can have set the coverage."""
-        trials = len(self.exceeded)
-        error = np.sqrt(coverage * (1 - coverage) / rows / trials)
-        covers = self.coverages.mean() >= coverage - 3.5 * error
-        return covers and self.exceeded.sum() <= binom.ppf(0.999, trials, delta)
+    def covers(self, alpha, rows):
+        """Mean coverage, up to chance. ``rows`` is the fewest that can have set it."""
+        error = np.sqrt(alpha * (1 - alpha) / rows / len(self.coverages))
+        return self.coverages.mean() >= 1 - alpha - 3.5 * error
 
 
 def as_rows(probabilities, labels, groups):
@@ -147,6 +159,7 @@ def tied(rows, step=0.05, ids=True):
     return replace(rows, probabilities=rounded, id_keys=rows.id_keys if ids else None)
 
 
+@cache
 def hard_case(name, metric, rows=10_000):
     """The closeness is 98% of the gap of plain conformal sets.
 

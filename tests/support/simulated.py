@@ -2,6 +2,8 @@
 
 import warnings
 from contextlib import contextmanager
+from functools import cache
+from itertools import accumulate
 
 import numpy as np
 from scipy.special import expit
@@ -11,6 +13,8 @@ from faircover import FaircoverWarning
 
 FALSE_ALARM = 1e-4
 """The chance that one check of a correct program fails on a fresh seed."""
+POWER = 0.9
+"""The chance that ``keeps`` rejects a method that breaks its promise too often."""
 
 
 def draw(rows, classes=4, seed=0, minority=0.3):
@@ -37,6 +41,25 @@ def fewest(trials, chance):
 def most(trials, chance):
     """The most successes that are plausible."""
     return binom.isf(FALSE_ALARM, trials, chance)
+
+
+@cache
+def trials_for(chance, rejected=None):
+    """The fewest trials in which ``most`` rejects a method that fails with chance ``rejected``.
+
+    By default that is 2.5 times the stated ``chance``.
+    """
+    counts, rejected = np.arange(1, 30_000), rejected or 2.5 * chance
+    powerful = binom.sf(most(counts, chance), counts, rejected) >= POWER
+    assert powerful.any(), f"no affordable test tells {rejected} from {chance}"
+    return int(counts[powerful.argmax()])
+
+
+def keeps(breaks, chance, rejected=None):
+    """Whether ``breaks(seed)`` is true no more often than ``chance``, in ``trials_for`` trials."""
+    trials = trials_for(chance, rejected)
+    tolerance = most(trials, chance)
+    return all(count <= tolerance for count in accumulate(map(int, map(breaks, range(trials)))))
 
 
 def write_table(path, probabilities, labels, groups, classes="wxyz"):

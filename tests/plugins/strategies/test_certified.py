@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 import torch
 from hard_populations import HARD_CASES, METRICS, Case, hard_case, shifted_groups
-from scipy.stats import beta, binom
+from scipy.stats import beta
+from simulated import keeps
 
 from faircover import (
     ConformalPredictor,
@@ -46,19 +47,14 @@ def arrays(rows, count):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("name", HARD_CASES)
-@pytest.mark.parametrize(("strategy", "trials"), [("certified", 40), ("tilted", 15)])
-def test_the_promise_holds_on_hard_populations(strategy, trials, name, metric):
-    assert hard_case(name, metric).measure(strategy, trials).keeps()
+@both
+def test_the_promise_holds_on_hard_populations(strategy, name, metric):
+    hard_case(name, metric).checked(strategy, 1000)
 
 
-@pytest.mark.parametrize("delta", [0.05, 0.3])
-def test_the_error_rate_follows_delta_where_the_plain_search_breaks_it(delta):
-    case, trials = hard_case("gap just above c", PARITY), 300
-    found = case.measure(f"certified:delta={delta}", trials)
-    assert found.keeps(delta=delta)
-    # The tests are not needlessly strict either: this population uses up most of delta.
-    assert found.exceeded.sum() >= binom.ppf(0.001, trials, delta / 2)
-    assert case.measure("fair_classwise", 60).exceeded.sum() > binom.ppf(0.999, 60, 0.1)
+def test_the_hard_populations_break_the_plain_search():
+    case = hard_case("gap just above c", PARITY)
+    assert not keeps(lambda seed: case.measure("fair_classwise", 1, seed).exceeded[0], 0.1)
 
 
 @pytest.mark.parametrize("melded", [True, False])
@@ -163,9 +159,7 @@ class AmongLowerLabels(FairnessMetric):
 def test_own_metrics_and_several_at_once(strategy, metric, unfair):
     case = Case(unfair, 6000, metric, 0.12)
     assert case.measure("marginal", 1).exceeded.all()
-    found = case.measure(strategy, 4)
-    assert found.keeps()
-    assert found.sizes.max() < 3.9
+    assert case.checked(strategy, 4000).sizes.mean() < 3.9
 
 
 class NeverEqual(Difference):

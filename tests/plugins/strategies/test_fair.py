@@ -148,9 +148,15 @@ def test_the_price_of_parity_on_adult(real_predictions, strategy, size, gap):
     sample = table[np.random.default_rng(0).integers(len(table), size=10_000)]
     criterion = () if strategy == "marginal" else ("demographic_parity", 0.1)
     predictor = ConformalPredictor(0.1, "aps", strategy, *criterion)
-    predictor.calibrate(sample.select("^p_.*$"), sample["label"], sample["sex"])
+    predictor.calibrate(
+        sample.select("^p_.*$"), sample["label"], sample["sex"], ids=np.arange(10_000)
+    )
     report = predictor.audit(
-        table.select("^p_.*$"), table["label"], table["sex"], metrics="demographic_parity"
+        table.select("^p_.*$"),
+        table["label"],
+        table["sex"],
+        ids=np.arange(len(table)) + 10_000,
+        metrics="demographic_parity",
     )
     assert report.mean_size == pytest.approx(size, abs=0.1)
     assert report.metrics["demographic_parity"]["gap"] == pytest.approx(gap, abs=0.025)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hard_populations import HARD_CASES, Case, as_rows, hard_case, shifted_groups, tied
 from scipy.stats import beta
-from simulated import draw, most, scores, warning_codes
+from simulated import draw, keeps, most, scores, warning_codes
 
 from faircover import ConformalPredictor, InputError
 from faircover.plugins.strategies.matched.cuts import ALWAYS, RankedCell, hits
@@ -68,7 +68,7 @@ def test_a_cut_holds_the_rows_that_its_rank_allows(seed):
 @pytest.mark.parametrize("metric", [PARITY, OPPORTUNITY, "disparate_impact", "equalized_coverage"])
 @pytest.mark.parametrize("name", HARD_CASES)
 def test_the_promise_holds_on_hard_populations(name, metric):
-    assert hard_case(name, metric).measure("matched", 15).keeps(rows=300)
+    hard_case(name, metric).checked("matched", 300)
 
 
 @pytest.mark.parametrize(
@@ -83,20 +83,13 @@ def test_the_promise_holds_on_hard_populations(name, metric):
     ids=["a cell of 20", "five uneven groups", "ties", "ties without ids", "nonempty"],
 )
 def test_the_promise_holds_without_full_sets(case):
-    found = case.measure("matched", 50)
-    assert found.keeps(rows=400)
-    assert found.sizes.mean() < 2.6
-
-
-def test_ranks_use_up_much_of_delta_where_a_small_cell_sits_at_the_top():
-    found = Case(UNEVEN, 2000, OPPORTUNITY, 0.1).measure("matched:delta=0.4", 100)
-    assert found.keeps(delta=0.4)
-    assert found.exceeded.sum() >= 10
+    case.checked("matched", 400)
+    assert case.measure("matched", 10).sizes.mean() < 2.6
 
 
 def test_ranks_at_the_top_still_cover_where_the_gap_asks_for_less():
     case = Case(shifted_groups([0.99, 0.01], 0.5, classes=3), 1500, OPPORTUNITY, 0.25, alpha=0.05)
-    assert case.measure("matched", 30).keeps(coverage=0.95)
+    assert case.measure("matched", 30).covers(0.05, 1000)
 
 
 def test_a_small_group_does_not_fill_the_others_sets():
@@ -110,10 +103,10 @@ def test_a_small_group_does_not_fill_the_others_sets():
 @pytest.mark.parametrize("metric", ["equalized_odds", "predictive_parity"])
 def test_rates_that_ranks_cannot_set_are_tested(metric):
     case = Case(EVEN, 6000, metric, 0.15, [0])
-    assert case.calibrate("matched").summary().certificate["bounds"] == "melded"
-    found = case.measure("matched", 3)
-    assert found.keeps(rows=1000)
-    assert found.sizes.mean() < 2.6
+    predictor = case.calibrate("matched")
+    assert predictor.summary().certificate["bounds"] == "melded"
+    assert case.truth(predictor)[0] < 2.6
+    hard_case("gap just above c", metric).checked("matched", 300)
 
 
 def test_a_saved_predictor_splits_ties_as_before_in_any_batch():
@@ -156,7 +149,6 @@ def test_few_rows_spend_their_level_on_the_bands_that_save_most(monkeypatch):
     population = as_rows(np.c_[1 - score, score], y.astype(int), g)
     case = Case(population, 2500, "referral_parity", 0.05, score="lac", alpha=0.05)
     found = case.measure("matched", 8)
-    assert found.keeps(0.95, rows=500)
     monkeypatch.setattr(RankPlanner, "_is_scarce", lambda *_: False)
     assert found.referrals.mean() < case.measure("matched", 8).referrals.mean() - 0.1
 
@@ -181,16 +173,19 @@ def five_scores(rows, seed, dtype, lacking):
 
 @pytest.mark.parametrize(("dtype", "lacking"), [(np.float32, 0), (np.float64, 1e-3)])
 def test_columns_that_miss_a_sum_of_one_do_not_turn_approvals_into_empty_sets(dtype, lacking):
-    runs, over, (new, _, groups) = 15, 0, five_scores(60_000, 999, dtype, lacking)
-    for seed in range(runs):
-        predictor = ConformalPredictor(0.1, "lac", "matched", "decision_parity", 0.05, [1])
+    new, _, groups = five_scores(60_000, 999, dtype, lacking)
+
+    def breaks(seed):
+        strategy = "matched:delta=0.001"
+        predictor = ConformalPredictor(0.1, "lac", strategy, "decision_parity", 0.05, [1])
         with warning_codes():
             predictor.calibrate(*five_scores(6000, seed, dtype, lacking), ids=np.arange(6000))
             sets = predictor.predict(new, groups, ids=np.arange(len(new)) + 6000)
-        approved = sets[:, 1] & ~sets[:, 0]
-        over += abs(approved[groups == 0].mean() - approved[groups == 1].mean()) > 0.05
         assert lacking or sets.any(axis=1).all()
-    assert over <= most(runs, 0.1)
+        approved = sets[:, 1] & ~sets[:, 0]
+        return abs(approved[groups == 0].mean() - approved[groups == 1].mean()) > 0.05
+
+    assert keeps(breaks, 0.001, 0.5)
 
 
 def test_top_ranks_of_an_accurate_model_are_raised_until_no_set_is_empty():

@@ -24,19 +24,25 @@ def loans(metric, closeness=0.06, population=LOANS, **more):
 @both
 @pytest.mark.parametrize("population", [LOANS, MIRRORED], ids=["rare", "common"])
 @pytest.mark.parametrize("metric", ["referral_parity", "decision_parity", "wrong_decision_parity"])
-def test_the_promise_holds_for_decisions(strategy, metric, population):
-    found = loans(metric, population=population).measure(strategy, 6)
-    assert found.keeps(0.95, rows=1000)
-    plain = loans(metric, population=population).measure("marginal", 6).referrals.mean()
-    assert found.referrals.mean() < plain + (0.1 if strategy == "matched" else 0.4)
+def test_decisions_cost_few_referrals(strategy, metric, population):
+    case = loans(metric, population=population)
+    plain, found = (case.measure(name, 2).referrals.mean() for name in ("marginal", strategy))
+    assert found < plain + (0.1 if strategy == "matched" else 0.4)
 
 
 @both
-@pytest.mark.parametrize("population", [LOANS, tied(LOANS)], ids=["distinct", "tied"])
-def test_the_promise_holds_with_a_gap_just_above_the_closeness(strategy, population):
-    case = replace(loans("referral_parity", population=population), rows=2000)
+@pytest.mark.parametrize(
+    ("metric", "population"),
+    [
+        ("referral_parity", tied(LOANS)),
+        ("decision_parity", LOANS),
+        ("wrong_decision_parity", MIRRORED),
+    ],
+)
+def test_the_promise_holds_with_a_gap_just_above_the_closeness(strategy, metric, population):
+    case = replace(loans(metric, population=population), rows=3000)
     gap = case.truth(replace(case, rows=100_000).calibrate("marginal"))[2]
-    assert replace(case, closeness=0.98 * gap).measure(strategy, 15).keeps(0.95, rows=400)
+    replace(case, closeness=0.98 * gap).checked(strategy, 600)
 
 
 @both
@@ -44,9 +50,14 @@ def test_size_parity_with_many_classes_and_unlabelled_rows(strategy):
     rows = shifted_groups([0.6, 0.4], signal=1.5, classes=5, seed=3)
     case = Case(rows, 1000, "size_parity", 0.2, unlabelled=8000)
     assert case.measure("marginal", 1).exceeded.all()
-    found = case.measure(strategy, 4)
-    assert found.keeps(rows=500)
-    assert found.sizes.mean() < 4
+    assert case.measure(strategy, 1).sizes.mean() < 4
+
+
+def test_the_promise_holds_for_sizes_with_a_gap_just_above_the_closeness():
+    rows = shifted_groups([0.6, 0.4], signal=1.5, classes=3, seed=3)
+    case = Case(rows, 1000, "size_parity", 1.0, unlabelled=4000)
+    gap = case.truth(replace(case, rows=100_000).calibrate("marginal"))[2]
+    replace(case, closeness=0.98 * gap).checked("certified", 500)
 
 
 @both
@@ -78,9 +89,7 @@ def test_each_metric_has_its_own_closeness(strategy):
 
 def test_a_ratio_is_certified_by_group_with_real_approvals():
     case = loans("decision_ratio", 0.25)
-    found = replace(case, rows=12_000).measure("matched", 6)
-    assert found.keeps(0.95)
-    assert found.referrals.mean() < 0.5
+    assert replace(case, rows=30_000).checked("matched", 6000).referrals.mean() < 0.5
 
 
 @both

@@ -28,23 +28,6 @@ FOUR = shifted_groups([0.6, 0.4], signal=0.8, rows=12_000)
 TWO = shifted_groups([0.6, 0.4], signal=0.5, classes=2, rows=12_000, seed=2)
 
 
-@pytest.fixture
-def spy(monkeypatch):
-    """``spy(owner, name)`` gives a list that gains the arguments and the result of each call."""
-
-    def watch(owner, name):
-        calls, original = [], getattr(owner, name)
-
-        def watched(*arguments):
-            calls.append((arguments, result := original(*arguments)))
-            return result
-
-        monkeypatch.setattr(owner, name, watched)
-        return calls
-
-    return watch
-
-
 def parts(case):
     """Distinct rows. With ids, a split depends on nothing else, and so survives a change."""
     return case.population.take(slice(case.rows)), case.population.take(
@@ -149,6 +132,7 @@ def test_rules_for_a_metric_of_the_set_are_fixed_before_they_are_tested(spy, unl
     tests, divisions = spy(whole_rules._Testing, "certified"), spy(whole_rules, "divide")
     families, floors = spy(whole_rules, "last_miss"), spy(whole_rules, "_covering_rule")
     predictor = case.calibrate("certified:delta=0.07", drawn=parts(case))
+    assert predictor.summary().coverage_rows == len(divisions[0][1].picking)
     (testing, rules, levels, _), passed = tests[0]
     assert levels.sum() == pytest.approx(0.07)
     deployed = predictor.strategy_.thresholds_.numpy()
@@ -179,7 +163,7 @@ def test_ranks_ignore_the_ranked_scores_and_rules_ignore_the_picking_rows(spy, c
         spy(matched, "divide"),
     )
     picks = spy(matched, "_pick")
-    case.calibrate("matched:delta=0.07", drawn=parts(case))
+    summary = case.calibrate("matched:delta=0.07", drawn=parts(case)).summary()
     first, (_, ranking, picking) = list(plans), divisions[0][1]
     # The lists at the top are one event, and so are those at the bottom.
     events = {
@@ -190,7 +174,8 @@ def test_ranks_ignore_the_ranked_scores_and_rules_ignore_the_picking_rows(spy, c
     assert 0.03 < sum(level for *_, level in events) <= 0.07 + 1e-12
     for (planner, _), planned in first:
         assert all(planner._chance(e.ranks) <= e.level for e in planned if e.kind == "inner")
-    assert len(picks[0][0][1].labels) == len(picking)
+    # A monitor takes its floor from this count.
+    assert summary.coverage_rows == len(picks[0][0][1].labels) == len(picking)
 
     case.calibrate("matched:delta=0.07", drawn=changed(parts(case), ranking))
     ranks = [[vars(entry) for entry in planned] for _, planned in plans]

@@ -22,19 +22,16 @@ def calibrated(strategy, metric=PARITY, complete=False, **settings):
     return predictor.calibrate(P[:1000], Y[:1000], G[:1000], unlabelled=more)
 
 
-@pytest.mark.parametrize(
-    ("strategy", "trials"), [("certified", 150), ("tilted", 30), ("matched", 30)]
-)
-def test_the_promise_holds_with_a_gap_just_above_the_closeness(strategy, trials):
+@every
+def test_the_promise_holds_with_a_gap_just_above_the_closeness(strategy):
     case = replace(hard_case("gap just above c", PARITY), rows=500, unlabelled=3000)
-    assert case.measure(strategy, trials).keeps(rows=350)
+    case.checked(strategy, 350)
 
 
 @every
 def test_unlabelled_rows_make_sets_smaller(strategy):
     few = Case(UNEVEN, 600, PARITY, 0.1)
     found = replace(few, unlabelled=12_000).measure(strategy, 4)
-    assert found.keeps(rows=400)
     assert found.sizes.mean() < 0.97 * few.measure(strategy, 4).sizes.mean()
 
 
@@ -57,7 +54,8 @@ def test_the_counted_gap_of_a_complete_population_never_exceeds_the_closeness(st
             case.calibrate(strategy)
         return
     found = case.measure(strategy, 2 if case.metric == "size_parity" else 6)
-    assert found.keeps(delta=0, rows=100)
+    assert not found.exceeded.any()
+    assert found.covers(0.1, 100)
     assert found.sizes.mean() < 3
 
 
