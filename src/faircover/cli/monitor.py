@@ -1,5 +1,6 @@
 """``faircover monitor``."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +19,13 @@ def monitor(
     period: Annotated[
         str, Option(help="The column that names each row's period.", metavar="COLUMN")
     ],
+    period_format: Annotated[
+        str | None,
+        Option(help="How its dates are written, such as %d/%m/%Y or %b-%y.", metavar="FORMAT"),
+    ] = None,
+    period_unit: Annotated[
+        str | None, Option(help="Gather its dates by day, week or month.", metavar="UNIT")
+    ] = None,
     label: o.AnyLabel = None,
     group: o.Group = None,
     state: Annotated[
@@ -34,6 +42,9 @@ def monitor(
     reference_group: o.ReferenceGroup = None,
     missing_group: o.MissingGroup = None,
     confidence: Annotated[float, Option(help="The chance of never raising a false alarm.")] = 0.95,
+    accept_hollow: Annotated[
+        bool, Option("--accept-hollow", help="Useless sets may be quiet.")
+    ] = False,
     probability: o.Probability = None,
     id_column: o.Id = None,
     prefix: o.Prefix = "p_",
@@ -53,7 +64,7 @@ def monitor(
     """Watch a deployed predictor's coverage, referrals and gaps, period by period.
 
     FILE is a log of scores or sets. The exit status is 0 while all is quiet, 1 once an alarm has
-    been raised, and 3 if a check had to be withheld or none could be made.
+    been raised, and 3 if a check could not be made or the sets are useless.
 
     \b
     Example:
@@ -67,6 +78,7 @@ def monitor(
     from faircover.files.columns.group_columns import split_bands
     from faircover.monitoring.log import monitor_file
     from faircover.monitoring.monitor import Monitor
+    from faircover.monitoring.state import locked
 
     columns, bands = split_bands(group or ())
     terms: dict[str, Any] = {
@@ -80,8 +92,11 @@ def monitor(
         "reference_group": reference_group or None,
         "missing_group": missing_group,
         "bands": bands or None,
+        "accept_hollow": accept_hollow,
+        "period_format": period_format,
+        "period_unit": period_unit,
     }
-    with working() as progress:
+    with working() as progress, locked(state) if state else nullcontext():
         loaded = ConformalPredictor.load(predictor)
         resumes = state is not None and state.exists()
         watching = (

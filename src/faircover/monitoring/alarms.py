@@ -4,19 +4,34 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from faircover.core.audit.tally import Tally
 from faircover.core.wording import listed
 from faircover.monitoring.checks import LONGEST_WINDOW, Check, Finding, window_lengths
-from faircover.monitoring.periods import KnownGroups, Period
+from faircover.monitoring.groups import KnownGroups
+from faircover.monitoring.periods import Period
 
 WITHHELD, ALARM, QUIET = "withheld", "alarm", "quiet"
 
 
-def look(check: Check, periods: Sequence[Period], groups: KnownGroups, level: float) -> str:
+def look(
+    check: Check, periods: Mapping[str, Period], changed: str, groups: KnownGroups, level: float
+) -> tuple[str, dict[str, Any] | None]:
+    """The outcome and any alarm, from the windows that end with the changed or the last period."""
+    useful = [p for p in periods.values() if p.labelled or not check.needs_labels]
+    ends = sorted({[p.name for p in useful].index(changed) + 1, len(useful)})
+    for end in ends:
+        if (outcome := _test(check, useful[:end], groups, level / len(ends))) == ALARM:
+            return ALARM, describe(check, useful[:end], groups)
+    return outcome, None
+
+
+def _test(check: Check, periods: Sequence[Period], groups: KnownGroups, level: float) -> str:
     """Test the windows that end with the last of ``periods``. They share ``level``."""
     lengths, grouping = window_lengths(len(periods)), groups.grouping
-    windows = [groups.total([periods[-1].tally])]
+    windows, pooled = [groups.total([periods[-1].tally])], periods[-1].pooled
     for done, length in pairwise(lengths):
-        windows.append(groups.total([windows[-1], *(p.tally for p in periods[-length:-done])]))
+        pooled = groups.total([pooled, *(p.pooled for p in periods[-length:-done])])
+        windows += [pooled] if pooled.set_kinds.any() else []
     if check.needs_labels:
         selective = list(map(check.has_selective_labels, windows))
         # Too few rows may hide in a short window what a longer one shows, unless all have labels.
@@ -33,13 +48,14 @@ def look(check: Check, periods: Sequence[Period], groups: KnownGroups, level: fl
 
 def describe(check: Check, periods: Sequence[Period], groups: KnownGroups) -> dict[str, Any]:
     """An alarm. ``since`` is an estimate: the start that makes the evidence strongest."""
-    findings, beyond, total, grouping = {}, [], None, groups.grouping
+    findings, beyond, total, grouping = {}, [], list[Tally](), groups.grouping
     for period in periods[: -LONGEST_WINDOW - 1 : -1]:
-        total = groups.total([period.tally, *filter(None, [total])])
-        if finding := check.finding(total, grouping):
+        own = groups.total([period.tally])
+        total = [groups.total([period.pooled, *total])]
+        if finding := check.finding(own if period is periods[-1] else total[0], grouping):
             findings[period.name] = finding
             # Or a group that came late would date its gap from before it was there.
-            alone = check.finding(groups.total([period.tally]), grouping)
+            alone = check.finding(own, grouping)
             beyond += [period.name] if alone and alone.strength > 0 else []
     since = max(beyond or findings, key=lambda name: findings[name].strength)
     finding, about = findings[since], check.to_dict()

@@ -18,6 +18,7 @@ from faircover.core.audit.verdict import Counted
 from faircover.core.calibration import Calibration
 from faircover.core.data.columns import fold
 from faircover.core.data.groups import Grouping
+from faircover.monitoring.groups import KnownGroups
 
 LONGEST_WINDOW = 128
 # Of the level: for a calibration whose true coverage lies below the default floor.
@@ -61,9 +62,20 @@ class Check(ABC):
         """Whether the labelled rows clearly cannot stand for all that it counts."""
         return labels_follow_decisions(tally) or (self.pools_groups and labels_follow_groups(tally))
 
+    def sees_change(self, before: Tally | None, now: Tally, groups: KnownGroups) -> bool:
+        """Whether a period's new counts call for a look. Each look spends some of the level."""
+        now, grouping = groups.total([now]), groups.grouping
+        counts = self.counts(now, grouping)
+        if before is None or not counts.any():
+            return bool(counts.any())
+        before = groups.total([before])
+        # More rows without a label may show that the labels are selective.
+        grown = bool((before.set_kinds != now.set_kinds).any())
+        return grown or not np.allclose(self.counts(before, grouping), counts, rtol=0, atol=1e-6)
+
     @abstractmethod
-    def rows(self, tally: Tally, grouping: Grouping) -> int:
-        """How many of these rows it counts."""
+    def counts(self, tally: Tally, grouping: Grouping) -> np.ndarray:
+        """All that it reads of a tally."""
 
     @abstractmethod
     def broken(self, tally: Tally, grouping: Grouping, level: float) -> bool:
@@ -101,8 +113,8 @@ class ShareCheck(Check):
     def _most_faults(self) -> float:
         return 1 - self.limit if self.needs_labels else self.limit
 
-    def rows(self, tally: Tally, grouping: Grouping) -> int:
-        return int(self._faults(tally, grouping)[1].sum())
+    def counts(self, tally: Tally, grouping: Grouping) -> np.ndarray:
+        return np.concatenate(self._faults(tally, grouping))
 
     def broken(self, tally: Tally, grouping: Grouping, level: float) -> bool:
         faults, rows = self._faults(tally, grouping)
@@ -136,7 +148,7 @@ class GapCheck(Check):
         self.needs_labels = any(c.needs_labels for c in self.own)
         self.pools_groups = self.pairing.separately
 
-    def _counted(self, tally: Tally, grouping: Grouping) -> list[Counted]:
+    def counted(self, tally: Tally, grouping: Grouping) -> list[Counted]:
         pairs = zip(self.comparisons, tally.counts(self.comparisons), strict=True)
         return [
             Counted(comparison, partition, counts.map(np.asarray))
@@ -145,11 +157,13 @@ class GapCheck(Check):
             for partition in self.pairing.partitions(grouping)
         ]
 
-    def rows(self, tally: Tally, grouping: Grouping) -> int:
-        return int((tally.coverage() if self.needs_labels else tally.sizes()).rows.sum())
+    def counts(self, tally: Tally, grouping: Grouping) -> np.ndarray:
+        own = [item.counts for item in self.counted(tally, grouping)]
+        parts = [(c.hits, c.rows, c.group_hits, c.group_rows) for c in own]
+        return np.concatenate([np.ravel(part) for each in parts for part in each])
 
     def broken(self, tally: Tally, grouping: Grouping, level: float) -> bool:
-        counted = self._counted(tally, grouping)
+        counted = self.counted(tally, grouping)
         # Unless some rate leaves its bounds, no pair shows a gap that is not there. The audit's
         # melded bounds are narrower, but are not computed precisely at levels this small.
         ends = 2 * sum(len(item.partition.names) for item in counted)
@@ -162,7 +176,7 @@ class GapCheck(Check):
 
     def finding(self, tally: Tally, grouping: Grouping) -> Finding | None:
         found = []
-        for item in self._counted(tally, grouping):
+        for item in self.counted(tally, grouping):
             contrast = item.comparison.contrast
             for family, counts in enumerate(item.families):
                 rates = contrast.rates(counts)
@@ -178,7 +192,8 @@ class GapCheck(Check):
             return None
         _, _, groups, comparison = max(found, key=lambda entry: entry[1])
         gap = max(entry[0] for entry in found)
-        strength = (gap - self.limit) * self.rows(tally, grouping) ** 0.5
+        rows = (tally.coverage() if self.needs_labels else tally.sizes()).rows.sum()
+        strength = (gap - self.limit) * float(rows) ** 0.5
         return Finding(gap, strength, groups, comparison.label_name)
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,29 +1,26 @@
-"""Feeds a monitor from a log file, in memory that does not grow with the rows."""
+"""Feeds a monitor from a log file, with one period's rows in memory at a time."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from faircover.core.data.columns import as_text, factorize, fold, natural_order
-from faircover.core.data.inputs import as_id_keys
-from faircover.core.errors import RowError, require
+from faircover.core.audit.bounds import Array
+from faircover.core.data.columns import as_text, factorize, fold
+from faircover.core.errors import InputError, require
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.serving.bad_rows import warn_of_bad_rows
-from faircover.core.warnings import collecting
 from faircover.files.columns.class_columns import PROBABILITY_PREFIX
 from faircover.files.formats.reader import Chunk
 from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.predicting import TablePredictor
 from faircover.files.set_sources import WrittenSets
-from faircover.monitoring.batch import PeriodRows
-from faircover.monitoring.monitor import MAX_PERIODS, Monitor
-from faircover.monitoring.periods import Period, digest_of, sample_ids
-
-_SORTS_BY_TIME = re.compile(r"\d{4}(\D.*)?|\D*\d+")
+from faircover.monitoring.monitor import MAX_PERIODS, TOO_MANY, Monitor
+from faircover.monitoring.rows import UNKNOWN, blank_rows, read_rows
+from faircover.monitoring.times import Calendar, Time
 
 
 def monitor_file(
@@ -41,12 +38,11 @@ def monitor_file(
 ) -> None:
     """Count each period of a log: the sets in its ``in_<class>`` columns, or else predicted ones.
 
-    A period that the monitor has seen is counted again only if it has gained rows or labels.
+    Each is taken as ``Monitor.update`` takes it. After an error, none was counted.
     """
     predictor, grouping = monitor.predictor, monitor.predictor.schema_.grouping
-    found: dict[str, _Growing] = {}
     reasons, total = Counter[str](), 0
-    with collecting() as notes:
+    with monitor.changing(), TemporaryDirectory() as folder:
         table = open_table(path, options, lambda cell: fold(cell) == fold(period))
         period, label = table.find(period, "--period"), label and table.find(label, "--label")
         columns = table.find_all(groups or (grouping.columns if grouping else ()), "--group")
@@ -60,6 +56,7 @@ def monitor_file(
             own = None if grouping and all(map(table.lookup, grouping.columns)) else columns
             source = TablePredictor(predictor, table, prefix, own, id_column, probability)
             written.warn_of_unread_decisions([label, *columns])
+        piles = _Piles(Path(folder), monitor.calendar, len(monitor.classes))
         for chunk in table.chunks(progress, "Monitoring"):
             with chunk.restating_errors():
                 if source:
@@ -69,67 +66,59 @@ def monitor_file(
                     reasons.update(filter(None, served.reasons))
                 else:
                     numbers = sets = written.reader(monitor.classes)(chunk)
-                labels = chunk.text(label).to_numpy() if label else None
-                rows = PeriodRows.of(
-                    monitor.auditor, numbers, sets, labels, chunk.named_values(columns)
+                rows = read_rows(
+                    monitor.auditor,
+                    monitor.groups,
+                    numbers,
+                    sets,
+                    chunk.categories(label) if label else None,
+                    chunk.named_values(columns),
+                    chunk.values(ids) if ids else None,
                 )
-                if ids:  # only to be sampled: keeping one row an id would take unbounded memory
-                    rows = replace(rows, ids=as_id_keys(chunk.values(ids)).numpy()[rows.places])
-                _add(monitor, found, rows, _period_names(chunk, period)[rows.places])
+            piles.add(rows, chunk, period)
             total += len(chunk)
         warn_of_bad_rows(reasons, total)
-        require(found, f"{path} has no rows with a group")
-        names = [own.period.name for own in found.values()]
-        names = natural_order(names) if all(map(_SORTS_BY_TIME.fullmatch, names)) else names
-        for whole in found.values():  # before any is counted
-            monitor.check_same(whole.period, whole.first_digest)
-        for name in names:
-            monitor.record(found[fold(name)].period, found[fold(name)].first_digest)
-    monitor.note(notes)
+        places = sorted(piles.grouped)
+        require(places, f"{path} has no rows with a group")
+        names = [piles.names[place] for place in places]
+        monitor.calendar.require_readable(list(monitor.periods), names)
+        monitor.take(names, lambda index: piles.rows(places[index]))
 
 
-@dataclass(frozen=True)
-class _Growing:
-    """A period so far. ``first_digest`` is that of as many rows as the monitor has counted."""
+class _Piles:
+    """Each period's rows in a file of its own, since a log may hold them in any order."""
 
-    period: Period
-    first_digest: int
+    def __init__(self, folder: Path, calendar: Calendar, classes: int) -> None:
+        self._folder, self._calendar, self._type = folder, calendar, blank_rows(0, classes).dtype
+        self._places: dict[Time | str, int] = {}
+        self.names: list[str] = []
+        self.grouped: set[int] = set()
 
+    def add(self, rows: Array, chunk: Chunk, column: str) -> None:
+        values = chunk.text(column)
+        if self._calendar.unit and not self._calendar.format:
+            # Without their times of day, few values are left to be read one by one.
+            values = values.str.replace(r"^(\d{4}-\d\d-\d\d)[ T]\d.*", "${1}")
+        codes, distinct = factorize(values.to_numpy())
+        places = np.fromiter(self._places_of(distinct, codes, chunk), np.int64)[codes]
+        order = np.argsort(places, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(places[order])) + 1):
+            place = int(places[own[0]])
+            self.grouped |= {place} if (rows["group"][own] != UNKNOWN).any() else set()
+            with (self._folder / str(place)).open("ab") as file:
+                file.write(rows[own].tobytes())
 
-def _period_names(chunk: Chunk, column: str) -> np.ndarray:
-    codes, distinct = factorize(chunk.text(column).to_numpy())
-    names = np.array([as_text(value) or "" for value in distinct], object)[codes]
-    if not names.all():
-        raise RowError("period", int((names == "").argmax()), f"the value of {column!r} is missing")
-    return names
+    def _places_of(self, values: Sequence[str], codes: Array, chunk: Chunk) -> Iterator[int]:
+        for code, text in enumerate(map(as_text, values)):
+            try:
+                require(text, "the period is missing")
+                name = self._calendar.name(text or "")
+            except InputError as error:
+                raise chunk.error(int((codes == code).argmax()), str(error)) from error
+            place = self._places.setdefault(self._calendar.key(name), len(self.names))
+            self.names += [name] if place == len(self.names) else []
+            require(len(self.names) <= MAX_PERIODS, TOO_MANY)
+            yield place
 
-
-def _add(monitor: Monitor, found: dict[str, _Growing], rows: PeriodRows, names: np.ndarray) -> None:
-    codes, distinct = factorize(names)
-    spellings: dict[str, list[int]] = {}
-    for code, name in enumerate(distinct):
-        spellings.setdefault(fold(name), []).append(code)
-    require(
-        len(found.keys() | spellings.keys()) <= MAX_PERIODS,
-        f"--period has over {MAX_PERIODS:,} values. Name a column of days or months, not of times",
-    )
-    groups, known = monitor.codes(rows), {fold(name): own for name, own in monitor.periods.items()}
-    for key, own_codes in spellings.items():
-        own = np.flatnonzero(np.isin(codes, own_codes))
-        tally, earlier = (
-            monitor.count(rows.sets[own], rows.labels[own], groups[own]),
-            known.get(key),
-        )
-        name = earlier.name if earlier else distinct[own_codes[0]]
-        before = found.get(key) or _Growing(Period(name, 0, 0, tally.map(lambda p: 0 * p)), 0)
-        period, keys = before.period, rows.keys[own]
-        first = keys[: max(0, earlier.rows - period.rows) if earlier else 0]
-        tally = monitor.groups.total([period.tally, tally])
-        grown = replace(
-            period,
-            rows=period.rows + len(own),
-            digest=digest_of(keys, period.digest),
-            tally=tally,
-            id_sample=sample_ids(None if rows.ids is None else rows.ids[own], period.id_sample),
-        )
-        found[key] = _Growing(grown, digest_of(first, before.first_digest))
+    def rows(self, place: int) -> Array:
+        return np.fromfile(self._folder / str(place), self._type)

@@ -3,18 +3,26 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from scipy.stats import beta
-from simulated import most, scores, warning_codes
+import torch
+from scipy.stats import beta, binom
+from simulated import fewest, most, scores
 
-from faircover import ConformalPredictor, Difference, InputError, Monitor, plots, write_page
+from faircover import (
+    ConformalPredictor,
+    Difference,
+    FaircoverWarning,
+    InputError,
+    Monitor,
+    plots,
+    write_page,
+)
+from faircover.core.audit.tally import Tally
+from faircover.core.data.noise import text_keys
 from faircover.monitoring import alarms
 from faircover.monitoring.checks import ShareCheck, look_share, window_lengths
 from faircover.monitoring.log import monitor_file
-
-
-@pytest.fixture(scope="module")
-def predictor():
-    return ConformalPredictor().calibrate(*scores(2000))
+from faircover.monitoring.periods import Period
+from faircover.monitoring.rows import blank_rows, one_of_each_id
 
 
 def period(seed, rows=1000, flipped=0.0, only=None):
@@ -39,33 +47,56 @@ def test_the_levels_of_all_looks_windows_and_checks_add_up_to_the_stated_one(
     assert sum(levels) == pytest.approx((0.1 - unlucky) * sum(map(look_share, range(1, 11))))
 
 
+def counted(monitor, name, rows, referred, missed):
+    """Give the monitor a period as counts by group. All labels are 1, so a miss is a denial."""
+    monitor.groups.columns, monitor.groups.values = ("group",), [("f",), ("m",)]
+    counts = np.column_stack([rows - referred - missed, referred, missed])
+    tally = one_of_each_set(monitor).map(lambda part: torch.from_numpy(counts * 1.0) @ part)
+    none = blank_rows(0, 2)
+    period = Period(name, int(rows.sum()), 0, 0, tally, tally, none, none["id"])
+    monitor._record(period, [*monitor.periods, name])
+
+
+def one_of_each_set(monitor):
+    sets = torch.tensor([[0, 1], [1, 1], [1, 0]]).bool()
+    tally = Tally.count(sets, torch.ones(3).long(), torch.arange(3), 3, monitor.auditor.comparisons)
+    return tally.map(torch.Tensor.double)
+
+
 def test_false_alarms_are_rare_with_every_figure_at_its_limit(predictor):
-    """Sets are made to order: the score 0.99 is approved, and 0.5 is referred by this rule."""
-    cautious, runs, raised = ConformalPredictor(0.05).calibrate(*scores(2000)), 25, 0
-    terms = {
-        "min_coverage": 0.92,
-        "max_referral": 0.2,
-        "metrics": "referral_parity",
-        "closeness": 0.2,
-    }
-    for seed in range(runs):
-        monitor, random = Monitor(cautious, **terms), np.random.default_rng(seed)
-        for _ in range(12):
-            groups = np.where(random.random(500) < 0.5, "f", "m")
-            referred = random.random(500) < np.where(groups == "f", 0.1, 0.3)
-            monitor.update(np.where(referred, 0.5, 0.999), random.random(500) > 0.1, groups)
+    runs, level, random, raised = 36, 0.3, np.random.default_rng(0), 0
+    assert binom.sf(most(runs, level), runs, 2.5 * level) > 0.9
+    terms = {"min_coverage": 0.9, "metrics": "referral_parity", "closeness": 0.2}
+    rows = np.array([5000, 5000])
+    for _ in range(runs):
+        monitor = Monitor(predictor, confidence=1 - level, **terms)
+        for look in range(16):
+            shares = [[0.1, 0.1, 0.8], [0.3, 0.1, 0.6]]
+            referred, missed, _ = random.multinomial(rows, shares).T
+            # Each of four periods is corrected three times, with labels as good as before.
+            counted(monitor, str(look % 4), rows, referred, missed)
         raised += bool(monitor.alarms)
-    assert raised <= most(runs, 0.05)
+    assert raised <= most(runs, level)
 
 
 def test_an_unlucky_calibration_is_no_alarm_by_default():
-    population = scores(200_000, seed=1)
-    calibrations = [ConformalPredictor().calibrate(*scores(300, seed=10 + s)) for s in range(12)]
-    unlucky = min(calibrations, key=lambda own: own.audit(*population).coverage)
-    default, strict = Monitor(unlucky), Monitor(unlucky, min_coverage=0.9)
+    predictor, rows = ConformalPredictor().calibrate(*scores(300)), np.array([10**6, 10**6])
+    unlucky = beta.ppf(0.02, 271, 30)
+    default, strict = Monitor(predictor), Monitor(predictor, min_coverage=0.9)
     for monitor in (default, strict):
-        monitor.update(*population)
+        counted(monitor, "1", rows, 0 * rows, ((1 - unlucky) * rows).round())
     assert (len(default.alarms), len(strict.alarms)) == (0, 1)
+
+
+def test_each_group_s_floor_allows_for_the_luck_of_its_own_rows():
+    """The k-th of n scores covers a Beta(k, n + 1 - k) share of new rows."""
+    score, y, _ = scores(2198)
+    groups = np.repeat(["few", "many"], [199, 1999])
+    monitor = Monitor(ConformalPredictor(strategy="per_group").calibrate(score, y, groups))
+    monitor.update(score, None, groups)
+    floors = {check["group"]: check["limit"] for check in monitor.report().checks}
+    breached = [beta.cdf(floors["few"], 180, 20), beta.cdf(floors["many"], 1800, 200)]
+    assert breached == pytest.approx([0.2 * 0.05 / 3] * 2)
 
 
 def test_a_late_fall_is_caught_at_once_and_says_for_whom_and_since_when(predictor):
@@ -124,9 +155,9 @@ def test_a_label_that_comes_twice_counts_once(predictor):
     monitor, (score, y, g) = Monitor(predictor), period(0)
     monitor.update(score, None, g, ids=range(1000))
     monitor.add_labels(y, range(1000))
-    with warning_codes() as codes:
-        monitor.add_labels(y, range(1000))
-    assert (codes, monitor.report().periods[0]["labelled_rows"]) == (["unknown_ids"], 1000)
+    looks = dict(monitor._looks)
+    monitor.add_labels(y, range(1000))
+    assert (monitor._looks, monitor.report().periods[0]["labelled_rows"]) == (looks, 1000)
 
 
 def test_labels_of_the_approved_alone_withhold_the_verdict(predictor):
@@ -187,7 +218,7 @@ def test_a_state_refuses_other_terms_damage_and_later_versions(predictor, tmp_pa
     with pytest.raises(InputError, match="other terms: predictor"):
         Monitor.load(path, ConformalPredictor().calibrate(*scores(2000, seed=1)))
     document = json.loads(path.read_text())
-    for change, message in [({"monitor_version": 2}, "Upgrade"), ({"state": {}}, "damaged")]:
+    for change, message in [({"monitor_version": 99}, "Upgrade"), ({"state": {}}, "damaged")]:
         path.write_text(json.dumps(document | change))
         with pytest.raises(InputError, match=message):
             Monitor.load(path, predictor)
@@ -211,26 +242,93 @@ def test_labels_of_one_group_alone_withhold_the_pooled_floor(predictor):
     assert monitor.report().checks[0]["outcome"] == alarms.WITHHELD
 
 
-@pytest.mark.parametrize(("step", "warned"), [(1000, False), (500, True)])
-def test_people_who_come_again_are_noticed_after_a_restart(predictor, tmp_path, step, warned):
-    monitor = Monitor(predictor)
-    monitor.update(*period(0), ids=np.arange(1000))
-    monitor.save(tmp_path / "state.json")
-    monitor = Monitor.load(tmp_path / "state.json", predictor)
-    with warning_codes() as codes:
-        monitor.update(*period(1), ids=np.arange(1000) + step)
-    assert (
-        ("repeated_rows" in codes) == ("repeated_rows" in monitor.report().warning_codes) == warned
+@pytest.mark.parametrize("ids", [True, False])
+def test_people_who_come_again_are_not_pooled_into_an_alarm(predictor, tmp_path, ids):
+    """One period is a little unlucky. Taken for new people each time, it would be evidence."""
+    score, y, g = period(0)
+    floor = predictor.audit(score, y, g).coverage + 0.02
+    monitor, fresh = (Monitor(predictor, min_coverage=floor) for _ in range(2))
+    for n in range(8):
+        moved = score * (1 + 1e-6 * n)
+        monitor.update(moved if ids else score, y, g, ids=range(1000) if ids else None, period=n)
+        fresh.update(moved, y, g, ids=range(1000 * n, 1000 * n + 1000), period=n)
+        monitor.save(tmp_path / "state.json")
+        monitor = Monitor.load(tmp_path / "state.json", predictor, min_coverage=floor)
+    assert (len(monitor.alarms), len(fresh.alarms)) == (0, 1)
+    assert monitor.update(*period(1, flipped=0.3), ids=range(1000), period=8)
+
+
+def test_a_log_counts_one_row_of_each_id_as_update_does(predictor, tmp_path):
+    path, monitors = write_log(tmp_path / "log.csv", [1]), [Monitor(predictor) for _ in range(2)]
+    log = pl.read_csv(path).with_columns(id=np.arange(500) % 50)
+    log.reverse().write_csv(path)
+    with pytest.warns(FaircoverWarning, match="one row of each id"):
+        monitor_file(monitors[0], path, period="month", label="y", id_column="id")
+    with pytest.warns(FaircoverWarning, match="one row of each id"):
+        monitors[1].update(log["p_1"], log["y"], log["group"], ids=log["id"], period="2026-1")
+    from_file, from_call = (monitor.report().periods for monitor in monitors)
+    assert from_file == from_call
+    assert from_file[0]["rows"] == 50
+
+
+def test_the_row_of_an_id_is_picked_without_regard_to_its_label():
+    rows = blank_rows(20_000, 2)
+    rows["id"], rows["label"] = (
+        text_keys(map(str, np.arange(20_000) // 10)),
+        np.arange(20_000) % 10 < 1,
     )
+    assert fewest(2000, 0.1) <= rows["label"][one_of_each_id(rows)].sum() <= most(2000, 0.1)
 
 
-@pytest.mark.parametrize(("people", "warned"), [(1000, False), (500, True), (50, True)])
-def test_ids_that_repeat_in_a_log_are_noticed(predictor, tmp_path, people, warned):
-    path, monitor = write_log(tmp_path / "log.csv", [1, 2]), Monitor(predictor)
-    pl.read_csv(path).with_columns(id=np.arange(1000) % people).write_csv(path)
-    with warning_codes() as codes:
-        monitor_file(monitor, path, period="month", label="y", id_column="id")
-    assert ("repeated_rows" in codes) == warned
+@pytest.mark.parametrize(
+    ("score", "labelled", "code"),
+    [
+        (np.nan, True, "full_sets"),
+        (0.001, True, "uninformative_sets"),
+        (0.001, False, "uninformative_sets"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*referred unread")
+def test_useless_sets_are_not_quiet_unless_accepted(predictor, score, labelled, code):
+    (_, _, g), labels = period(0), (np.arange(1000) < 50).astype(int) if labelled else None
+    for accept, status in ((False, "inconclusive"), (True, "quiet")):
+        monitor = Monitor(predictor, metrics="referral_parity", closeness=0.1, accept_hollow=accept)
+        monitor.update(np.full(1000, score), labels, g)
+        report = monitor.report()
+        assert (report.status, report.hollow) == (status, [code])
+        assert "rests on" in str(report)
+
+
+def test_a_short_last_period_is_no_sign_of_useless_sets(predictor):
+    monitor = Monitor(predictor)
+    monitor.update(*period(0))
+    monitor.update([0.5, 0.5], [0, 1], ["f", "m"])
+    assert monitor.report().status == "quiet"
+
+
+def test_groups_that_no_check_can_judge_are_not_quiet():
+    score, y, g = period(0)
+    by_group = ConformalPredictor(strategy="per_group").calibrate(*scores(2000))
+    monitor = Monitor(by_group, metrics="referral_parity", closeness=0.5)
+    monitor.update(score[g == "f"], y[g == "f"], g[g == "f"])
+    assert monitor.report().status == "inconclusive"
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_another_group_column_is_refused(predictor, named):
+    monitor, (score, y, g) = Monitor(predictor), period(0)
+    monitor.update(score, y, {"sex": (g == "f") * 1} if named else g)
+    other = {"race": y} if named else np.where(y, "x", "z")
+    with pytest.raises(InputError, match="start a new state"):
+        monitor.update(period(1)[0], y, other)
+    assert len(monitor.groups.values) == 2
+
+
+def test_group_columns_are_matched_by_name(predictor):
+    monitor, (score, y, g) = Monitor(predictor), period(0)
+    for columns in ({"sex": g, "old": y}, {"Old": y, "sex": g}):
+        monitor.update(score, None, columns, period="May")
+    assert (len(monitor.groups.values), monitor.periods["May"].rows) == (4, 1000)
 
 
 def test_the_gap_of_a_group_that_came_late_dates_from_its_coming(predictor):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from faircover.core.audit.conclusion import rests_on
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import counted, figure, percent
 from faircover.monitoring.report import MonitorReport
@@ -35,6 +36,8 @@ def headline(report: MonitorReport) -> str:
     if report.alarms:
         return f"{counted(len(report.alarms), 'alarm')} in {periods}"
     caveat = "" if report.status == "quiet" else ", but not every check could be made"
+    if report.hollow:
+        caveat = f", but that rests on {rests_on(report.hollow)}"
     return f"No alarm in {periods}{caveat}"
 
 
