@@ -65,4 +65,4 @@ def test_from_a_pipeline_to_a_monitored_year(monkeypatch, capsys, tmp_path):
     assert "SQL agrees: True" in output
     assert re.findall(r"alarm in (\S+):", output)[0] == "2026-10"
     written = {"predictor.json", "audit.html", "decide.sql", "monitor.json", "monitor.html"}
-    assert {path.name for path in tmp_path.iterdir()} == written
+    assert {path.name for path in tmp_path.iterdir()} == written | {".monitor.json.lock"}

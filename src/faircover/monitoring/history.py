@@ -108,14 +108,15 @@ class History:
         rows, old, grown = rows.copy(), earlier.recalled, len(rows) > earlier.rows
         if not grown and earlier.labelled and (rows["label"] == UNKNOWN).all():
             return earlier
-        lacks_ids = has_ids(old) and not has_ids(rows)
+        lacks_ids, certain = has_ids(old) and not has_ids(rows), False
         if earlier.recalls_all:
             paired, sure = earlier.pair_with(rows[own], self._marks(rows[own]))
             kept = (paired["label"] != UNKNOWN) & (rows["label"][own] == UNKNOWN)
             if not sure[kept].all():
                 return None
             rows["label"][own[kept]] = paired["label"][kept]
-            if lacks_ids and not grown and sure.all() and earlier.order:
+            certain = bool(sure.all())
+            if lacks_ids and not grown and certain and earlier.order:
                 rows["id"][own], lacks_ids = paired["id"], False
         elif has_ids(old) and has_ids(rows):
             bare = own[(rows["label"][own] == UNKNOWN) & one_of_each_id(rows)[own]]
@@ -126,16 +127,15 @@ class History:
             f"the period {earlier.name!r} was counted with one row of each id: give ids= again",
         )
         period = self._counted(earlier.name, rows, earlier.ungrouped, alone=lacks_ids)
-        if not earlier.recalls_all:
-            # Only the counts can show a loss. Those of version 1 may hold an id several times.
-            everyone = rows.copy()
-            everyone["role"] = FIRST
-            change = self.groups.total([self._tallies(everyone)[0], earlier.tally.map(torch.neg)])
-            decided = change.decided_labelled
-            referred = change.label_rows.sum(dim=1) - decided.sum(dim=1)
-            if (decided < 0).any() or (referred < 0).any():
-                return None
-        return period
+        return period if certain or not self._loses_labels(earlier, rows) else None
+
+    def _loses_labels(self, earlier: Period, rows: Array) -> bool:
+        """Whether a group has fewer labels than before, among some decision or the referred."""
+        everyone = rows.copy()
+        everyone["role"] = FIRST  # a state of version 1 may have counted an id several times
+        change = self.groups.total([self._tallies(everyone)[0], earlier.tally.map(torch.neg)])
+        decided = change.decided_labelled
+        return bool((decided < 0).any() or (change.label_rows.sum(1) < decided.sum(1)).any())
 
     def _amended(self, earlier: Period, rows: Array, whole: bool) -> Period:
         """Rows with the period's ids bring labels, and the others join it."""

@@ -1,0 +1,57 @@
+"""``faircover monitor``."""
+
+from pathlib import Path
+
+import polars as pl
+import pytest
+from filelock import FileLock, Timeout
+from simulated import scores
+
+from faircover import ConformalPredictor, Monitor
+
+MONITOR = "monitor log.csv --predictor p.json --period day --label y --state s.json --json"
+
+
+@pytest.fixture
+def log(cli):
+    score, y, sex = scores(2000)
+    ConformalPredictor().calibrate(score, y, {"sex": sex}).save("p.json")
+    score, y, sex = scores(600, seed=1)
+    days = [f"{1 + n % 28:02}/{3 - n // 200:02}/2026" for n in range(600)]
+    frame = pl.DataFrame({"p_1": score, "y": y, "sex": sex, "race": sex[::-1], "day": days})
+    frame.write_csv("log.csv")
+    return frame
+
+
+def test_dates_are_read_by_their_format_and_gathered(cli, log):
+    refused = cli(f"{MONITOR} --period-unit month")
+    assert refused.status == 2
+    assert "line 2" in refused.err
+    assert "--period-format" in refused.err
+    found = cli(f"{MONITOR} --period-unit month --period-format %d/%m/%Y")
+    assert [p["name"] for p in found.json["periods"]] == ["2026-01", "2026-02", "2026-03"]
+    assert (found.status, cli(MONITOR).json) == (0, found.json)
+    other = cli(f"{MONITOR} --group race")
+    assert other.status == 2
+    assert "counts by sex" in other.err
+
+
+def test_useless_sets_do_not_exit_0_unless_accepted(cli, log):
+    log.with_columns(p_1=0.001, y=0, day=1).write_csv("log.csv")
+    assert [cli(MONITOR + flag).status for flag in ("", " --accept-hollow")] == [3, 0]
+
+
+def test_a_run_holds_the_lock_from_loading_to_saving(cli, log, monkeypatch):
+    log.with_columns(day=1).write_csv("log.csv")
+    assert cli(MONITOR).status == 0
+    load, refused = Monitor.load, []
+
+    def load_beside_another_run(*arguments, **terms):
+        try:
+            FileLock(Path(".s.json.lock").resolve(), timeout=0).acquire()
+        except (Timeout, RuntimeError):
+            refused.append(True)
+        return load(*arguments, **terms)
+
+    monkeypatch.setattr(Monitor, "load", load_beside_another_run)
+    assert (cli(MONITOR).status, refused) == (0, [True])
