@@ -202,7 +202,7 @@ class Monitor:
         for check in self._checks:
             if check.needs_labels and not period.labelled:
                 continue
-            if not check.sees_change(earlier and earlier.tally, period.tally, self.groups):
+            if not check.sees_change(earlier.tally if earlier else None, period.tally, self.groups):
                 continue
             self._looks[check.name] += 1
             level = self._level * look_share(self._looks[check.name])

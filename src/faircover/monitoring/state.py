@@ -73,7 +73,7 @@ def _packed(values: Array) -> str:
 
 def _from_version_1(document: Document) -> Document:
     """It recalled only the rows that waited, so a period with other ids cannot be pooled."""
-    state, periods, seen = document["state"], [], np.empty(0, np.int64)
+    state, periods, seen = document["state"], list[Document](), np.empty(0, np.int64)
     for old in state["periods"]:
         counts, own = old["counts"], old["waiting"] or {"groups": []}
         classes = len(counts["included"][0])
