@@ -1,6 +1,8 @@
 """A scikit-learn estimator that gives fair prediction sets."""
 
+from collections.abc import Iterator
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,13 +20,22 @@ from sklearn.utils import (
     get_tags,
     indexable,
 )
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
+)
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite, check_is_fitted
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, has_fit_parameter
 
+from faircover.core.audit.auditor import Auditor
+from faircover.core.audit.criterion import Closeness
 from faircover.core.audit.report import AuditReport
 from faircover.core.data.alignment import check_row_order
+from faircover.core.data.bands import Bands
 from faircover.core.data.groups import group_columns
+from faircover.core.data.inputs import as_id_keys
 from faircover.core.data.unlabelled import Unlabelled
 from faircover.core.decisions import warn_unless_monotone
 from faircover.core.errors import require
@@ -44,15 +55,16 @@ _SHARED = (
     "bands",
     "missing_group",
 )
+_FOR_TRAINING = "estimator__"
 
 
 class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Trains any classifier or pipeline on some rows, and calibrates its sets on the others.
 
-    ``calibration_size`` is the share of rows held out, or their number. With ``prefit``, or a
-    ``FrozenEstimator``, the model is taken as it is, and all rows calibrate. ``conformity_score``
-    is the score; its default keeps the top label in every set. The other arguments are those of
-    ``ConformalPredictor``, and after ``fit`` that is ``predictor_``.
+    ``calibration_size`` is the share of rows held out, or their number; with ids, that of the ids.
+    With ``prefit``, or a ``FrozenEstimator``, the model is taken as it is, and all rows calibrate.
+    ``conformity_score`` is the score; its default keeps the top label in every set. The other
+    arguments are those of ``ConformalPredictor``, and after ``fit`` that is ``predictor_``.
 
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
@@ -101,7 +113,10 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
     ) -> Self:
         """``sensitive_features`` is one column or several. ``fit_params`` go to the estimator.
 
-        ``unlabelled`` is ``(X, sensitive_features)`` of further rows, then their ids if any.
+        Rows with one of the ``ids`` stay on one side of the split. ``unlabelled`` is
+        ``(X, sensitive_features)`` of further rows, then their ids if any. Calibration takes no
+        weights, so unequal ones are refused: ``estimator__sample_weight`` weights the training
+        alone. Rows of weight 0 are left out.
         """
         require(y is not None, "this classifier requires y to be passed, but the target y is None")
         check_row_order(X=X, y=y, sensitive_features=sensitive_features, ids=ids)
@@ -117,49 +132,83 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         random = check_random_state(self.random_state)
         settings = {name: getattr(self, name) for name in _SHARED}
         settings |= {"score": self.conformity_score, "seed": int(random.randint(2**31 - 1))}
-        # Both before any training, so that a slip costs no time.
-        strategy = ConformalPredictor(**settings).strategy
         require(
-            groups or not (strategy.uses_criterion or strategy.groups_at_prediction),
-            "this strategy needs each row's group: pass sensitive_features= to fit",
+            unlabelled is None or len(unlabelled) in (2, 3),
+            "unlabelled must be (X, sensitive_features)",
         )
-        held_out = self._train(X, y, random, fit_params)
-        require(len(self.classes_) > 1, "sets need at least two classes, and y has one class")
+        rows = np.flatnonzero(_has_weight(self._model, fit_params, len(y)))
+        is_fitted = self.prefit or isinstance(self.estimator, FrozenEstimator)
+        if is_fitted:
+            check_is_fitted(self.estimator)
+        classes = np.asarray(self.estimator.classes_) if is_fitted else np.unique(y[rows])
+        where = " where sample_weight is not 0" * (len(rows) < len(y))
+        require(len(classes) > 1, f"sets need at least two classes, and y has one class{where}")
+
+        def columns(part: NDArray[Any]) -> dict[str, Any]:
+            return {
+                "labels": y[part],
+                "groups": groups and {name: column[part] for name, column in groups.items()},
+                "ids": None if ids is None else _safe_indexing(ids, part),
+            }
+
+        _check_before_training(settings, classes, unlabelled, **columns(rows))
+        if is_fitted:
+            unused = sorted(set(fit_params) - {"sample_weight"})
+            require(not unused, f"a fitted model takes no {', '.join(unused)}")
+            estimator, held_out = self.estimator, rows
+        else:
+            training, held_out = _split(rows, ids, self.calibration_size, random)
+            given = {"sensitive_features": sensitive_features, "ids": ids}
+            estimator = self._trained(X, y, training, given, fit_params)
+            classes = _in_order_of(estimator, classes)
+        model = _Model(
+            estimator, classes, _asks_for(estimator, "predict_proba", "sensitive_features")
+        )
         more = None
         if unlabelled is not None:
-            require(len(unlabelled) in (2, 3), "unlabelled must be (X, sensitive_features)")
             more = Unlabelled(
-                self._scores(unlabelled[0]), unlabelled[1], ids=(*unlabelled, None)[2]
+                model.scores(*unlabelled[:2]), unlabelled[1], ids=(*unlabelled, None)[2]
             )
-        self.predictor_ = ConformalPredictor(classes=self.classes_, **settings).calibrate(
-            self._scores(_safe_indexing(X, held_out)),
-            y[held_out],
-            groups and {name: column[held_out] for name, column in groups.items()},
-            ids=None if ids is None else _safe_indexing(ids, held_out),
-            unlabelled=more,
+        scores = model.scores(
+            _safe_indexing(X, held_out), _rows_of(sensitive_features, held_out, len(y))
         )
+        predictor = ConformalPredictor(classes=classes, **settings)
+        predictor.calibrate(scores, **columns(held_out), unlabelled=more)
+        # Only now, so that a failure leaves the last fit whole.
+        self.estimator_, self.classes_, self.predictor_ = estimator, classes, predictor
+        self._reads_groups = model.reads_groups
         return self
 
-    def _train(self, X: Any, y: NDArray[Any], random: Any, params: dict[str, Any]) -> NDArray[Any]:
-        """Set ``estimator_`` and ``classes_``, and return the positions of the rows held out."""
-        rows = np.arange(len(y))
-        if self.prefit or isinstance(self.estimator, FrozenEstimator):
-            require(not params, f"a fitted model takes no {', '.join(params)}")
-            check_is_fitted(self.estimator)
-            self.estimator_, self.classes_ = self.estimator, np.asarray(self.estimator.classes_)
-            return rows
+    def _trained(
+        self,
+        X: Any,
+        y: NDArray[Any],
+        rows: NDArray[Any],
+        own: dict[str, Any],
+        params: dict[str, Any],
+    ) -> Any:
+        """``own`` are this class's arguments, which the model gets too if it asks for them."""
         model = clone(self._model)
         require(hasattr(model, "predict_proba"), f"{type(model).__name__} has no predict_proba")
+        own = {name: value for name, value in own.items() if value is not None}
         if self.estimator is not None and get_config()["enable_metadata_routing"]:
-            params = process_routing(self, "fit", **params).estimator.fit
-        # Not stratified: the promise needs calibration rows that are drawn like new ones.
-        training, held_out = train_test_split(
-            rows, test_size=self.calibration_size, random_state=random
-        )
-        own = {name: _rows_of(value, training, len(y)) for name, value in params.items()}
-        self.estimator_ = model.fit(_safe_indexing(X, training), y[training], **own)
-        self.classes_ = np.unique(y)
-        return np.sort(held_out)
+            asked = {name: value for name, value in own.items() if _asks_for(model, "fit", name)}
+            params = process_routing(self, "fit", **asked, **params).estimator.fit
+        else:
+            asked = {name: value for name, value in own.items() if has_fit_parameter(model, name)}
+            params = asked | {
+                name.removeprefix(_FOR_TRAINING) if _is_for_training(model, name) else name: value
+                for name, value in params.items()
+            }
+        params = {name: _rows_of(value, rows, len(y)) for name, value in params.items()}
+        model.fit(_safe_indexing(X, rows), y[rows], **params)
+        return model
+
+    @property
+    def _fitted(self) -> "_Model":
+        check_is_fitted(self)
+        # An estimator that an earlier release pickled lacks the attribute.
+        return _Model(self.estimator_, self.classes_, getattr(self, "_reads_groups", False))
 
     @property
     def _model(self) -> Any:
@@ -173,60 +222,91 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
     def feature_names_in_(self) -> Any:
         return self.estimator_.feature_names_in_
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The model's own most probable class. No promise covers it."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[best])
+    def predict(self, X: Any, **params: Any) -> NDArray[Any]:
+        """The model's own prediction, which ``params`` go to. No promise covers it."""
+        if hasattr(self._fitted.estimator, "predict"):
+            return np.asarray(self.estimator_.predict(X, **params))
+        return np.asarray(self.classes_[self.predict_proba(X, **params).argmax(axis=1)])
 
-    def predict_proba(self, X: Any) -> NDArray[Any]:
+    def predict_proba(self, X: Any, **params: Any) -> NDArray[Any]:
         """The model's own probabilities; 0 for a class that no training row had."""
-        check_is_fitted(self)
-        own = np.asarray(self.estimator_.predict_proba(X))
-        if own.shape[1] == len(self.classes_):
-            return own
-        table = np.zeros((len(own), len(self.classes_)), own.dtype)
-        table[:, self.classes_.searchsorted(self.estimator_.classes_)] = own
-        return table
-
-    def _scores(self, X: Any) -> NDArray[Any]:
-        table = self.predict_proba(X)
-        return table[:, 1:] if len(self.classes_) == 2 else table
+        return self._fitted.probabilities(X, **params)
 
     def predict_set(
-        self, X: Any, sensitive_features: Any = None, **inputs: Any
+        self, X: Any, sensitive_features: Any = None, *, ids: Any = None, on_bad_row: str = "error"
     ) -> NDArray[np.bool_]:
-        """The sets, with columns in the order of ``classes_``. ``inputs`` are those of ``predict``.
+        """The sets, with columns in the order of ``classes_``.
 
-        ``sensitive_features`` is read only if the strategy needs the group at prediction.
+        ``sensitive_features`` is read only if the strategy or the model needs it. ``ids`` and
+        ``on_bad_row`` are as for ``ConformalPredictor.predict``.
         """
-        scores = self._scores(X)
-        check_row_order(X=X, sensitive_features=sensitive_features)
+        scores = self._fitted.scores(X, sensitive_features)
+        check_row_order(X=X, sensitive_features=sensitive_features, ids=ids)
         require(
             sensitive_features is not None or not self.predictor_.strategy_.groups_at_prediction,
             "this strategy needs each new row's group: pass sensitive_features=",
         )
-        return np.asarray(self.predictor_.predict(scores, sensitive_features, **inputs))
+        return np.asarray(
+            self.predictor_.predict(scores, sensitive_features, ids=ids, on_bad_row=on_bad_row)
+        )
 
-    def decide(self, X: Any, sensitive_features: Any = None, **inputs: Any) -> NDArray[np.object_]:
+    def decide(
+        self, X: Any, sensitive_features: Any = None, *, ids: Any = None, on_bad_row: str = "error"
+    ) -> NDArray[np.object_]:
         """Each row's class if its set holds just one, and None where it is referred to a person."""
-        sets = self.predict_set(X, sensitive_features, **inputs)
+        sets = self.predict_set(X, sensitive_features, ids=ids, on_bad_row=on_bad_row)
         warn_unless_monotone(self.predictor_.calibration_)
         decisions: NDArray[np.object_] = self.classes_.astype(object)[sets.argmax(axis=1)]
         decisions[sets.sum(axis=1) != 1] = None
         return decisions
 
-    def audit(self, X: Any, y: Any, sensitive_features: Any, **terms: Any) -> AuditReport:
-        """Audit the sets of rows that ``fit`` has not seen. ``terms`` are those of ``audit``."""
-        scores = self._scores(X)
+    def audit(
+        self,
+        X: Any,
+        y: Any,
+        sensitive_features: Any,
+        *,
+        ids: Any = None,
+        metrics: Any = None,
+        closeness: Closeness | None = None,
+        positive_labels: Any = None,
+        confidence: float = 0.95,
+        separately: bool | None = None,
+        reference_group: Any = None,
+        min_coverage: float | None = None,
+        max_referral: float | None = None,
+        strict: bool = False,
+        bands: Bands | None = None,
+        missing_group: str | None = None,
+    ) -> AuditReport:
+        """Audit the sets of rows that ``fit`` has not seen. The terms are those of ``audit``."""
+        scores = self._fitted.scores(X, sensitive_features)
         with collecting() as notes:
-            check_row_order(X=X, y=y, sensitive_features=sensitive_features)
-        return self.predictor_.audit(scores, y, sensitive_features, **terms).with_warnings(notes)
+            check_row_order(X=X, y=y, sensitive_features=sensitive_features, ids=ids)
+        return self.predictor_.audit(
+            scores,
+            y,
+            sensitive_features,
+            ids=ids,
+            metrics=metrics,
+            closeness=closeness,
+            positive_labels=positive_labels,
+            confidence=confidence,
+            separately=separately,
+            reference_group=reference_group,
+            min_coverage=min_coverage,
+            max_referral=max_referral,
+            strict=strict,
+            bands=bands,
+            missing_group=missing_group,
+        ).with_warnings(notes)
 
     def get_metadata_routing(self) -> MetadataRouter:
+        mapping = MethodMapping()
+        for method in ("fit", "predict", "predict_proba"):
+            mapping.add(caller=method, callee=method)
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        return router.add(
-            estimator=self._model, method_mapping=MethodMapping().add(caller="fit", callee="fit")
-        )
+        return router.add(estimator=self._model, method_mapping=mapping)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")
@@ -238,7 +318,132 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         return tags
 
 
+@dataclass(frozen=True)
+class _Model:
+    """A fitted estimator, with a column for each of ``classes``."""
+
+    estimator: Any
+    classes: NDArray[Any]
+    reads_groups: bool
+
+    def probabilities(self, X: Any, **params: Any) -> NDArray[Any]:
+        own = np.asarray(self.estimator.predict_proba(X, **params))
+        if own.shape[1] == len(self.classes):
+            return own
+        table = np.zeros((len(own), len(self.classes)), own.dtype)
+        table[:, np.isin(self.classes, self.estimator.classes_)] = own
+        return table
+
+    def scores(self, X: Any, groups: Any) -> NDArray[Any]:
+        require(
+            groups is not None or not self.reads_groups,
+            "the estimator asks for each row's group: pass sensitive_features=",
+        )
+        table = self.probabilities(X, **{"sensitive_features": groups} if self.reads_groups else {})
+        return table[:, 1:] if len(self.classes) == 2 else table
+
+
+def _in_order_of(estimator: Any, classes: NDArray[Any]) -> NDArray[Any]:
+    """Sorted ``classes`` in the estimator's own order. Those that it lacks keep their places."""
+    own, ordered = np.asarray(getattr(estimator, "classes_", classes)), classes.copy()
+    known = np.isin(classes, own)
+    require(known.sum() == len(own), f"the estimator's classes_ are not those of y: {own.tolist()}")
+    ordered[known] = own
+    return ordered
+
+
+def _asks_for(estimator: Any, method: str, name: str) -> bool:
+    is_routed = get_config()["enable_metadata_routing"]
+    return bool(is_routed and get_routing_for_object(estimator).consumes(method, [name]))
+
+
+def _check_before_training(
+    settings: dict[str, Any], classes: Any, unlabelled: Any, labels: Any, groups: Any, ids: Any
+) -> None:
+    """Refuse now the settings, labels, groups and ids that no model could be calibrated with."""
+    predictor = ConformalPredictor(classes=classes, **settings)
+    strategy = predictor.strategy
+    require(
+        groups or not (strategy.uses_criterion or strategy.groups_at_prediction),
+        "this strategy needs each row's group: pass sensitive_features= to fit",
+    )
+
+    def undecided(rows: int) -> NDArray[Any]:
+        return np.full((rows, len(classes)), 1 / len(classes))
+
+    more = None
+    if unlabelled is not None:
+        count = len(next(iter(group_columns(unlabelled[1]).values())))
+        more = Unlabelled(undecided(count), unlabelled[1], ids=(*unlabelled, None)[2])
+    with collecting(withhold=True):
+        rows = predictor.intake(undecided(len(labels)), labels, groups, more, ids=ids).rows
+        if strategy.uses_criterion:
+            names = rows.groups.names
+            require(len(names) > 1, f"every row is in the group {names[0]!r}; fairness needs two")
+            terms = ("closeness", "positive_labels", "separately", "reference_group")
+            auditor = Auditor(classes, metrics=predictor.metrics, **{t: settings[t] for t in terms})
+            auditor.update(rows.probabilities > 0, None, rows.groups)
+            auditor.report()
+
+
+def _split(rows: NDArray[Any], ids: Any, size: float, random: Any) -> list[NDArray[Any]]:
+    """The rows that train and those that calibrate. A model knows a person by any of their rows."""
+    owners = np.arange(len(rows))
+    if ids is not None:
+        _, first, codes = np.unique(as_id_keys(ids).numpy()[rows], True, True)
+        owners = first[codes]
+    # Not stratified: the promise needs calibration rows that are drawn like new ones.
+    training, held_out = train_test_split(np.unique(owners), test_size=size, random_state=random)
+    place = np.full(len(rows), -1)
+    place[training] = np.arange(len(training))
+    in_order = rows[place[owners].argsort(kind="stable")]
+    count = np.isin(owners, held_out).sum()
+    return [in_order[count:], in_order[:count]]
+
+
+def _is_for_training(model: Any, name: str) -> bool:
+    """A pipeline's own step may be called ``estimator`` too, and then the prefix comes twice."""
+    has_step = "estimator" in getattr(model, "named_steps", ())
+    return name.startswith(_FOR_TRAINING * (1 + has_step)) or (
+        name.startswith(_FOR_TRAINING) and get_config()["enable_metadata_routing"]
+    )
+
+
+def _weight_names(model: Any) -> Iterator[Any]:
+    """The other names under which metadata routing brings weights to the model or its steps."""
+    for part in (model, *model.get_params().values()) if isinstance(model, BaseEstimator) else ():
+        if isinstance(part, BaseEstimator) and get_config()["enable_metadata_routing"]:
+            request = getattr(get_routing_for_object(part), "fit", None)
+            yield request and request.requests.get("sample_weight")
+
+
+def _has_weight(model: Any, params: dict[str, Any], count: int) -> NDArray[np.bool_]:
+    """Which rows count at all. Unequal weights are refused unless they are for training alone."""
+    kept, aliases = np.ones(count, bool), set(_weight_names(model))
+    for name, value in params.items():
+        if (name.endswith("sample_weight") or name in aliases) and np.ndim(value):
+            weights = np.asarray(value, float)
+            require(
+                weights.shape == (count,), f"{name} must hold a number for each of {count} rows"
+            )
+            require((weights >= 0).all() and weights.any(), f"{name} must be 0 or more, not all 0")
+            remedy = f"pass them as {_FOR_TRAINING}{name}="
+            if get_config()["enable_metadata_routing"]:
+                alias = f"{_FOR_TRAINING}sample_weight"
+                remedy = f"pass them as {alias}=, after set_fit_request(sample_weight={alias!r})"
+            require(
+                _is_for_training(model, name) or np.ptp(weights[weights > 0]) == 0,
+                f"{name} is unequal, but each calibration row counts once, so the promise would "
+                f"not hold for the weighted population. To weight the training alone, {remedy}, "
+                "or train the model yourself and give prefit=True and no weights",
+            )
+            kept &= weights > 0
+    return kept
+
+
 def _rows_of(value: Any, rows: NDArray[Any], count: int) -> Any:
     """Some rows of a parameter with one value a row, such as ``sample_weight``."""
-    by_row = hasattr(value, "__len__") and not isinstance(value, str | dict) and len(value) == count
+    if isinstance(value, dict):
+        return {name: _rows_of(column, rows, count) for name, column in value.items()}
+    by_row = hasattr(value, "__len__") and not isinstance(value, str) and len(value) == count
     return _safe_indexing(value, rows) if by_row else value

@@ -1,16 +1,19 @@
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from simulated import covered, fewest
-from sklearn.base import clone
+from simulated import covered, fewest, most
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_validate
-from sklearn.pipeline import make_pipeline
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, cross_validate
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -97,10 +100,11 @@ def test_groups_and_weights_reach_fit_through_the_tools_of_scikit_learn(routing)
     X, weights = X[["pay"]], np.where(y == "mid", 50.0, 1.0)
     with sklearn.config_context(enable_metadata_routing=routing):
         inner = LogisticRegression()
-        inner = inner.set_fit_request(sample_weight=True) if routing else inner
+        inner = (
+            inner.set_fit_request(sample_weight="estimator__sample_weight") if routing else inner
+        )
         model = FairConformalClassifier(inner, strategy="per_group")
-        model = model.set_score_request(sample_weight=False) if routing else model
-        given = {"sensitive_features": sex, "sample_weight": weights}
+        given = {"sensitive_features": sex, "estimator__sample_weight": weights}
         result = cross_validate(
             model, X, y, cv=2, params=given, return_estimator=True, error_score="raise"
         )
@@ -138,3 +142,183 @@ def test_unlabelled_rows_and_rows_in_another_order():
     assert model.predictor_.summary().unlabelled_rows == 6000
     with pytest.raises(InputError, match="in other positions"):
         model.fit(X, y, sensitive_features=sex.sample(frac=1, random_state=0))
+
+
+def test_sorted_rows_are_split_at_random():
+    X, y, _ = people(3000)
+    order = X["pay"].abs().to_numpy().argsort()  # the last rows are the easy ones
+    model = FairConformalClassifier(pipeline(), conformity_score="lac", alpha=0.2, random_state=0)
+    X_new, y_new, _ = people(3000, seed=1)
+    sets = model.fit(X.iloc[order], y.iloc[order]).predict_set(X_new)
+    # 900 calibration rows vary more than 3,000 new ones; together they vary as 690 would.
+    coverage = covered(sets, model.classes_.searchsorted(y_new)).mean()
+    assert fewest(690, 0.8) <= 690 * coverage <= most(690, 0.8)
+
+
+class Recording(LogisticRegression):
+    """Keeps what it was given. Its first feature is the row's number."""
+
+    def fit(self, X, y, sample_weight=None, sensitive_features=None):
+        self.rows_, self.weights_, self.groups_ = X[:, 0], sample_weight, sensitive_features
+        return super().fit(X[:, 1:], y, sample_weight)
+
+    def predict_proba(self, X, sensitive_features=None):
+        self.scored_, self.scored_groups_ = X[:, 0], sensitive_features
+        return super().predict_proba(X)
+
+    def decision_function(self, X):
+        return super().decision_function(X[:, 1:])
+
+
+class Untrainable(LogisticRegression):
+    def fit(self, X, y, **params):
+        pytest.fail("it trained")
+
+
+def numbered(rows=600):
+    X, y, sex = people(rows)
+    return np.column_stack([np.arange(rows), X["pay"]]), y.to_numpy(), sex.to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("inner", "request_as", "name"),
+    [
+        (lambda m: m, None, "sample_weight"),
+        (lambda m: Pipeline([("last", m)]), None, "last__sample_weight"),
+        (lambda m: Pipeline([("estimator", m)]), None, "estimator__sample_weight"),
+        (lambda m: m, True, "sample_weight"),
+        (lambda m: Pipeline([("last", m)]), "survey", "survey"),
+    ],
+)
+def test_weights_are_refused_unless_equal_or_for_training_alone(inner, request_as, name):
+    X, y, _ = numbered()
+    weights = np.array([0, 1, 10])[np.arange(600) % 3]
+
+    def fitted(request, **params):
+        last = Recording().set_fit_request(sample_weight=request) if request else Recording()
+        model = FairConformalClassifier(inner(last), random_state=0).fit(X, y, **params).estimator_
+        return model[-1] if isinstance(model, Pipeline) else model
+
+    with sklearn.config_context(enable_metadata_routing=bool(request_as)):
+        with pytest.raises(InputError, match="To weight the training alone") as caught:
+            fitted(request_as, **{name: weights})
+        advised = re.search(r"pass them as (\w+)=", str(caught.value))[1]
+        alone = fitted(request_as and advised, **{advised: weights})
+        equal = fitted(request_as, **{name: weights > 0})
+    assert (alone.weights_ == weights[alone.rows_.astype(int)]).all()
+    for last in (alone, equal):
+        assert len(last.scored_) == 120
+        assert (last.scored_ % 3).all()
+
+
+def test_a_fitted_model_takes_weights_only_to_leave_rows_out():
+    X, y, _ = numbered()
+    model = FairConformalClassifier(Recording().fit(X, y), prefit=True)
+    assert model.fit(X, y, sample_weight=X[:, 0] < 400).predictor_.summary().rows == 400
+    with pytest.raises(InputError, match="is unequal"):
+        model.fit(X, y, sample_weight=X[:, 0])
+
+
+@pytest.mark.filterwarnings("ignore::faircover.core.errors.FaircoverWarning")
+def test_a_persons_rows_stay_on_one_side():
+    def rows(seed):
+        X, y, _ = people(1500, seed)
+        jitter = 1e-6 * np.random.default_rng(seed).random(7500)
+        return (X["pay"].to_numpy().repeat(5) + jitter)[:, None], y.to_numpy().repeat(5)
+
+    ids = [f"person {row // 5}" for row in range(7500)]
+    model = FairConformalClassifier(
+        KNeighborsClassifier(15, weights="distance"), 0.3, random_state=0
+    )
+    model.fit(*rows(0), ids=ids)
+    assert model.estimator_.n_samples_fit_ == 5 * 1050
+    X, y = rows(1)
+    sets = model.predict_set(X[::5], ids=range(1500))
+    # 450 people calibrate and 1,500 test; together they vary as 346 would.
+    assert 346 * covered(sets, model.classes_.searchsorted(y[::5])).mean() >= fewest(346, 0.7)
+
+
+def test_predict_is_the_models_own():
+    X, y, _ = people(1000, names=(0, 1))
+    inner = FixedThresholdClassifier(pipeline(), threshold=0.2)
+    model = FairConformalClassifier(inner, random_state=0).fit(X, y)
+    assert (model.predict(X) == (model.predict_proba(X)[:, 1] >= 0.2)).all()
+
+
+class Reversed(ClassifierMixin, BaseEstimator):
+    def fit(self, X, y):
+        self.model_ = pipeline().fit(X, y)
+        self.classes_ = self.model_.classes_[::-1]
+        return self
+
+    def predict_proba(self, X):
+        return self.model_.predict_proba(X)[:, ::-1]
+
+
+@pytest.mark.filterwarnings("ignore::faircover.core.errors.FaircoverWarning")
+@pytest.mark.parametrize("names", [(0, 1), (0, 1, 2), ("low", "mid", "high")])
+def test_classes_keep_the_models_own_order(names):
+    X, y, _ = people(600, names=names)
+    if names[0] == "low":
+        y.iloc[:] = y.where(np.arange(600) != 4, "lone")  # which this seed holds out
+    plain, model = (
+        FairConformalClassifier(inner, random_state=1).fit(X, y)
+        for inner in (pipeline(), Reversed())
+    )
+    assert len(model.estimator_.classes_) == len(names)
+    assert (model.predict(X) == plain.predict(X)).all()
+    assert model.decide(X).tolist() == plain.decide(X).tolist()
+    assert (model.predict_set(X)[:, model.classes_.argsort()] == plain.predict_set(X)).all()
+
+
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_model_that_asks_for_the_groups_gets_them(piped):
+    X, y, sex = numbered()
+    with sklearn.config_context(enable_metadata_routing=True):
+        inner = Recording().set_fit_request(sensitive_features=True)
+        inner.set_predict_proba_request(sensitive_features=True)
+        model = FairConformalClassifier(make_pipeline(inner) if piped else inner)
+        model.fit(X, y, sensitive_features=sex)
+        last = model.estimator_[-1] if piped else model.estimator_
+        assert (last.groups_ == sex[last.rows_.astype(int)]).all()
+        assert (last.scored_groups_ == sex[last.scored_.astype(int)]).all()
+        model.predict_set(X, sex)
+        assert (last.scored_groups_ == sex).all()
+        with pytest.raises(InputError, match="asks for each row's group"):
+            model.predict_set(X)
+
+
+def test_a_failed_fit_leaves_the_last_one_whole():
+    class Failing(Recording):
+        def predict_proba(self, X):
+            return np.full((len(X), 3), np.nan)
+
+    X, y, _ = numbered()
+    model = FairConformalClassifier(Failing())
+    with pytest.raises(InputError, match="not a finite number"):
+        model.fit(X, y)
+    with pytest.raises(NotFittedError):
+        model.predict_set(X)
+    sets = model.set_params(estimator=Recording()).fit(X, y).predict_set(X)
+    with pytest.raises(InputError, match="not a finite number"):
+        model.set_params(estimator=Failing()).fit(X, y)
+    assert (model.predict_set(X) == sets).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "given", "message"),
+    [
+        ({}, {"sensitive_features": ["f", "m"] * 299 + ["f", None]}, "missing"),
+        ({}, {"sensitive_features": ["f"] * 600}, "fairness needs two"),
+        ({}, {"sensitive_features": np.linspace(0, 1, 600)}, "bands="),
+        ({}, {"ids": [*range(599), None]}, "id is missing"),
+        ({}, {"unlabelled": (np.zeros((2, 2)), ["f", None])}, "unlabelled"),
+        ({"reference_group": "men"}, {}, "men"),
+        ({"positive_labels": ["top"]}, {}, "top"),
+    ],
+)
+def test_mistakes_are_named_before_training(settings, given, message):
+    X, y, sex = numbered()
+    model = FairConformalClassifier(Untrainable(), 0.1, "matched", "demographic_parity", 0.1)
+    with pytest.raises(InputError, match=message):
+        model.set_params(**settings).fit(X, y, **{"sensitive_features": sex} | given)
