@@ -97,10 +97,12 @@ class TalliedMetric(Metric):
 
     def _rates(self, counts: Counts) -> Tensor:
         rates = Difference().rates(counts)
-        return torch.tensor(rates, dtype=torch.get_default_dtype(), device=self.device)
+        return torch.tensor(rates, dtype=_float_type(), device=self.device)
 
     def _headline(self, name: str) -> Tensor:
-        return torch.tensor(headline_figures(self.tally)[name], device=self.device)
+        return torch.tensor(
+            headline_figures(self.tally)[name], dtype=_float_type(), device=self.device
+        )
 
 
 class _PooledMetric(TalliedMetric):
@@ -202,7 +204,12 @@ class FairnessGap(TalliedMetric):
     def compute(self) -> Tensor:
         counted = zip(self.comparisons, self.tally.counts(self.comparisons), strict=True)
         widest = np.max([comparison.contrast.gap(counts) for comparison, counts in counted])
-        return torch.tensor(float(widest), device=self.device)
+        return torch.tensor(float(widest), dtype=_float_type(), device=self.device)
+
+
+def _float_type() -> torch.dtype:
+    """Within a step under ``bf16-true``, the default type has two digits."""
+    return torch.promote_types(torch.get_default_dtype(), torch.float32)
 
 
 def _at_least_two(count: object, argument: str) -> int:
@@ -216,6 +223,10 @@ def _column(values: object, argument: str, sets: Tensor) -> Tensor:
     if not isinstance(values, Tensor) or (values.is_floating_point() and values.frac().any()):
         found = values.dtype if isinstance(values, Tensor) else type(values).__name__
         raise InputError(f"{argument} must be a tensor of whole numbers from 0, not {found}")
+    require(
+        not values.is_floating_point() or (values < 2 / torch.finfo(values.dtype).eps).all(),
+        f"{argument} are {values.dtype}, which rounds numbers this large: make them integers",
+    )
     require(
         values.shape in (sets.shape[:1], (len(sets), 1)),
         f"{argument} must have shape ({len(sets)},), one for each set, not {tuple(values.shape)}",

@@ -155,3 +155,10 @@ def test_bad_arguments():
         Coverage(2.5)
     with pytest.raises(PluginError, match="unknown metric"):
         FairnessGap("parity", 4, 3)
+
+
+def test_sixteen_bit_labels_that_may_have_been_rounded_are_refused():
+    sets = torch.eye(400, dtype=torch.bool)[[7, 301]]
+    assert Coverage(400)(sets[:1], torch.tensor([7.0]).bfloat16()) == 1
+    with pytest.raises(InputError, match="make them integers"):
+        Coverage(400)(sets, torch.tensor([7.0, 301.0]).bfloat16())

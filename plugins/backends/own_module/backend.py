@@ -24,6 +24,7 @@ from faircover.plugins.backends.own_module.calling import (
     check_source,
     forget_graph,
     make,
+    uncompiled,
 )
 from faircover.plugins.backends.sampling.batch import Batch
 from faircover.plugins.backends.sampling.graph import ALL_NEIGHBOURS, TrainingGraph
@@ -37,7 +38,7 @@ class ModuleBackend(NodeClassifier):
 
     ``module`` has ``forward(x, edge_index)``, with or without ``edge_weight``; ``forward(data)``
     and ``forward(x)`` work too. It may be a function that makes one, from no arguments or from
-    the numbers of features and classes. The trained copy is ``network``.
+    the numbers of features and classes. The trained copy is ``network``; it is not compiled.
 
     The copy of an instance starts from ``reset_parameters`` and the seed, unless ``reset`` is
     false. ``hops``, how far it looks, allows sampled batches and several devices. ``sparse`` hands
@@ -59,6 +60,7 @@ class ModuleBackend(NodeClassifier):
         sparse: bool = False,
     ) -> None:
         super().__init__(epochs, lr, weight_decay)
+        module = uncompiled(module)
         check_source(module)
         if hops is not None:
             require_at_least(0, hops=hops)

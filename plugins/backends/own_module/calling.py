@@ -1,11 +1,11 @@
 """How to make, reset and call a user's module, and how to read what it returns."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from inspect import Parameter
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from torch_geometric.data import Data
 
 from faircover.plugin_api import InputError, require
 
+Source = TypeVar("Source")
 Factory = Callable[..., nn.Module]
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -32,6 +33,19 @@ class Inputs(NamedTuple):
 def _required(function: Callable[..., Any]) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
     return [p.name for p in parameters if p.default is p.empty and p.kind not in _VARIADIC]
+
+
+def uncompiled(source: Source) -> Source:
+    """The module inside ``torch.compile``'s wrapper, which hides its arguments and its class."""
+    inner: Source = getattr(source, "_orig_mod", source)
+    return inner
+
+
+def logits_in(output: Any) -> Any:
+    """What a module returned, or its ``logits`` if it has them, as a Hugging Face output does."""
+    if isinstance(output, Mapping) and "logits" in output:
+        return output["logits"]
+    return getattr(output, "logits", output)
 
 
 def check_source(source: object) -> None:
@@ -60,7 +74,7 @@ def make(source: nn.Module | Factory, features: int, classes: int, *, reset: boo
             isinstance(made, nn.Module),
             f"the function must return a torch.nn.Module, not a {type(made).__name__}",
         )
-        module = deepcopy(made)  # it may return the same object every time
+        module = deepcopy(uncompiled(made))  # it may return the same object every time
     forget_graph(module)
     return module.to("cpu", torch.float32)
 
@@ -129,6 +143,7 @@ class Signature:
 
 def as_logits(output: Any, nodes: int, classes: int, title: str) -> Tensor:
     """Log-probabilities are logits already. One number a node is the second class's logit."""
+    output = logits_in(output)
     if not isinstance(output, Tensor):
         raise InputError(
             f"{title} must return one tensor of logits, not a {type(output).__name__}: wrap it "

@@ -20,7 +20,7 @@ _FIGURES = ("coverage", "mean_size", "coverage_gap", "size_gap")
 def check_columns(template: ConformalPredictor, rows: Outputs) -> None:
     """Refuse labels and groups that no logits, however good, could be calibrated on."""
     arguments = rows.arguments()
-    arguments.update(probabilities=torch.zeros(rows.logits.shape), features=None)
+    arguments.update(probabilities=-torch.ones(rows.logits.shape), features=None)
     plain = ConformalPredictor(0.5, "lac", classes=template.classes, logits=True)
     try:
         with collecting(withhold=True):
@@ -43,9 +43,7 @@ def _unlabelled_hint(rows: Outputs) -> str:
     return ""
 
 
-def calibrated(
-    template: ConformalPredictor, read: Reading, warnings: Iterable[str]
-) -> dict[str, Any]:
+def calibrated(template: ConformalPredictor, read: Reading) -> dict[str, Any]:
     """The saved form of a predictor for these rows. Its warnings are kept in it, not issued."""
     predictor, rows = copy(template), read.rows
     predictor.logits = True
@@ -56,7 +54,7 @@ def calibrated(
         check_columns(template, rows)  # which words its errors for the callback's user
         raise
     summary = document["summary"]
-    summary |= warning_fields([*warnings, *warnings_in(summary), *collected])
+    summary |= warning_fields([*read.warnings, *warnings_in(summary), *collected])
     return PREDICTOR.stamp(document)
 
 

@@ -1,6 +1,6 @@
 """The callback that calibrates a Lightning module, and audits it on test data."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -9,7 +9,6 @@ from typing import Any
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import CombinedLoader
 from torch.nn.parameter import is_lazy
-from torch.utils.data import Dataset
 
 from faircover.core.audit.auditor import Auditor
 from faircover.core.audit.criterion import Closeness
@@ -30,16 +29,14 @@ from faircover.lightning.graph_inputs import CallWatcher, UnknownInputError
 from faircover.lightning.handover import Handover
 from faircover.lightning.history import History, recall, remember
 from faircover.lightning.inference import as_in_testing, attached_trainer, on_device
-from faircover.lightning.overlap import (
-    Items,
-    SeenRows,
-    calibration_overlaps,
-    items_of,
-    overlaps_of_test,
-)
+from faircover.lightning.loaders import check_each_row_once, check_loader
+from faircover.lightning.overlap import Sources, check_calibration_rows, check_test_rows
+from faircover.lightning.precision import drop_originals, keep_originals, with_originals
 from faircover.lightning.readers import Part, Reader, ReadFunction, as_reader
 from faircover.lightning.reading import LoaderReader, Reading
-from faircover.lightning.shards import unsharded
+from faircover.lightning.shards import refusing_together, unsharded
+from faircover.lightning.watching import FitWatcher
+from faircover.plugins.backends.own_module.calling import uncompiled
 from faircover.plugins.backends.training.packages import Callback, package_of
 from faircover.plugins.backends.training.weights import fingerprint
 
@@ -65,6 +62,9 @@ class ConformalCallback(Callback):
     ``metrics``, ``closeness``, ``positive_labels`` and ``confidence`` are the terms of the audit,
     and default to the predictor's own. ``every_checkpoint=False`` skips the calibration that
     each checkpoint written during training costs; those then hold no predictor.
+
+    Calibration rows that train the weights or choose among them are refused, and so are test
+    rows that were trained or calibrated on.
 
     Rows whose label is ``ignore_index`` are left out. ``name`` keeps several callbacks apart, in
     logs and checkpoints; it is ``conformal`` for the first, then ``conformal_2`` and so on.
@@ -93,7 +93,7 @@ class ConformalCallback(Callback):
         )
         _check_predictor(predictor)
         if isinstance(calibration, Iterable) or not callable(calibration):
-            _check_loader(calibration)
+            check_loader(calibration, "calibration")
         _check_unlabelled(predictor, unlabelled, complete)
         self._template, self._calibration, self._reader = predictor, calibration, as_reader(read)
         self._unlabelled, self._complete = unlabelled, complete
@@ -106,11 +106,13 @@ class ConformalCallback(Callback):
             ignore_index,
             name,
         )
-        self._results, self._handover, self._seen = _Results(), Handover(), SeenRows()
+        self._results, self._handover = _Results(), Handover()
         self._tests: dict[int, LoaderReader] = {}
-        self._trained: list[Items] = []
+        self._test_error: InputError | None = None
+        self._fit: FitWatcher | None = None
+        self._calibration_rows: Reading | None = None  # as first read in this fit
         self._watcher: CallWatcher | None = None
-        self._batches_begun, self._checked = 0, False
+        self._batches_begun, self._checked, self._on_trial = 0, False, False
         self._issued: set[str] = set()
 
     @property
@@ -122,9 +124,10 @@ class ConformalCallback(Callback):
     ) -> ConformalPredictor:
         """The predictor for the weights that ``module`` holds now, calibrated if need be.
 
-        If they were loaded from a ``checkpoint``, name it, so that rows which they were trained
-        on are warned of.
+        If they were loaded from a ``checkpoint``, name it, so that what it knows of their training
+        counts.
         """
+        module = uncompiled(module)
         weights = fingerprint(module.state_dict())
         document = self._latest().predictors.get(weights)
         if checkpoint is not None and (history := history_in(checkpoint)):
@@ -133,7 +136,7 @@ class ConformalCallback(Callback):
         if document is None:
             self._recall(module)
             trainer = attached_trainer(module)
-            document = self._calibrate(self._read_calibration(module, trainer), trainer)
+            document = self._calibrate(self._read_calibration(module, trainer))
             self._results.predictors[weights] = document
             self._warn(warnings_in(document["summary"]))
         return ConformalPredictor.from_dict(document)
@@ -162,49 +165,89 @@ class ConformalCallback(Callback):
         self._name_in(trainer)
         self._receive()
         self._issued.clear()
-        self._tests.clear()
+        self._tests, self._test_error = {}, None
+        keep_originals(trainer)
         if stage == "fit":
             known = self._history_of(pl_module)
             self._results = _Results(history=known.continued() if known else History())
-            self._seen, self._batches_begun, self._checked = SeenRows(), 0, False
+            self._fit, self._calibration_rows = None, None
+            self._batches_begun, self._checked = 0, False
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        drop_originals(trainer)
+        self._calibration_rows = None
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         self._batches_begun += 1
+        self._watching.see(trainer, "train", batch)
         # Some modules run only once they have trained a step, so there is a second try.
-        if not self._checked and self._batches_begun <= 2:
-            self._checked = self._check_calibration_data(pl_module, trainer)
+        if self._batches_begun <= 2:
+            with refusing_together(trainer.world_size):
+                self._checked = self._checked or self._check_calibration_data(pl_module, trainer)
         if self._batches_begun == 1:
-            self._trained = items_of(trainer.train_dataloader)  # which trainer.test forgets
-            self._results.history.graph = self._reader.graph_key(pl_module, batch)
             self._watcher = self._reader.watch(pl_module, batch)
+            self._checked &= self._watcher is None or not self._watcher.is_needed
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any
     ) -> None:
         self._stop_watching()
-        self._see("train", outputs, batch)
+        self._watching.name_rows("train", 0, outputs)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         self._stop_watching()
+        drop_originals(trainer)
+        if self._fit is not None and trainer.state.fn == "fit" and trainer.global_step:
+            # Another fit may go on from these weights, which have seen what they have seen.
+            self._fit.record()
+            remember(self._fit.history, fingerprint(pl_module.state_dict()))
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._seen.close("train", self._results.history, trainer.world_size)
+        if self._watching.end_pass("train", trainer.world_size):
+            self._check_overlaps(trainer)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit":
+            self._watching.begin_validation(trainer)
+
+    def on_validation_batch_start(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if trainer.state.fn == "fit":
+            self._watching.see(trainer, "validation", batch, dataloader_idx)
 
     def on_validation_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
-        if _validates_a_fit(trainer):
-            self._see("validation", outputs, batch)
+        if trainer.state.fn == "fit":
+            self._watching.name_rows("validation", dataloader_idx, outputs)
 
-    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if _validates_a_fit(trainer):
-            self._seen.close("validation", self._results.history, trainer.world_size)
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit":
+            self._watching.find_choosers(trainer, pl_module)
+            if not trainer.sanity_checking and self._watching.end_pass(
+                "validation", trainer.world_size
+            ):
+                self._check_overlaps(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Not on_train_end: modules and callbacks swap in their best or averaged weights there.
-        document = self._calibrate(self._read_calibration(pl_module, trainer), trainer)
+        self._watching.record()
+        with refusing_together(trainer.world_size):
+            document = self._calibrate(self._read_calibration(pl_module, trainer))
         self._publish(trainer, pl_module, document, warnings_in(document["summary"]))
 
     def on_save_checkpoint(
@@ -214,19 +257,18 @@ class ConformalCallback(Callback):
             return
         weights = fingerprint(checkpoint["state_dict"])
         document, history = self._latest().predictors.get(weights), self._results.history
-        self._seen.record_own(history)
+        if self._fit is not None:
+            self._fit.record()
         wanted = self._every_checkpoint or trainer.state.finished
         if document is None and wanted and not trainer.interrupted:
             same = weights == fingerprint(pl_module.state_dict())
-            with nullcontext() if same else holding(pl_module, checkpoint["state_dict"]):
-                read = self._read_calibration(pl_module, trainer)
-            warnings = self._warnings_about(read, trainer)
             try:
-                document = calibrated(self._template, read, warnings)
-            except InputError as error:  # one bad epoch must not cost the run its checkpoints
+                with nullcontext() if same else holding(pl_module, checkpoint["state_dict"]):
+                    document = self._calibrate(self._read_calibration(pl_module, trainer))
+            except InputError as error:
+                # One bad epoch must not cost the run its checkpoints, and other ranks are waiting.
                 text = f"a checkpoint was saved without a predictor: {error}"
                 self._warn([WarningText("checkpoint_without_predictor", text)])
-            self._warn(warnings)
         remember(history, weights)
         write_entry(checkpoint, self._name_in(trainer), weights, document, history)
 
@@ -239,6 +281,9 @@ class ConformalCallback(Callback):
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._recall(pl_module)
+        with refusing_together(trainer.world_size):
+            for loader in CombinedLoader(trainer.test_dataloaders).flattened:
+                self._check_loader(loader, "test")
 
     def on_test_batch_start(
         self,
@@ -251,19 +296,29 @@ class ConformalCallback(Callback):
         # Read like the calibration rows, not from test_step: both must be scored alike.
         if dataloader_idx not in self._tests:
             self._tests[dataloader_idx] = self._loader_reader("test")
-        self._tests[dataloader_idx].read(pl_module, trainer, batch)
+        try:
+            self._tests[dataloader_idx].read(pl_module, trainer, batch)
+        except InputError as error:
+            if trainer.world_size == 1:
+                raise
+            self._test_error = self._test_error or error  # until the ranks meet
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        calibration = self._read_calibration(pl_module, trainer)
-        document = self._calibrate(calibration, trainer)
+        self._results.reports = []
+        with refusing_together(trainer.world_size):
+            if self._test_error is not None:
+                raise self._test_error
+            calibration = self._read_calibration(pl_module, trainer)
+            document = self._calibrate(calibration)
         loaders = CombinedLoader(trainer.test_dataloaders).flattened
-        reports = self._results.reports = []
+        reports: list[dict[str, Any]] = []
         notes: list[str] = []
         for index, loader in enumerate(loaders):
             reader = self._tests.pop(index, None) or self._loader_reader("test")
             test = reader.from_all_ranks(loader, trainer.world_size)
-            overlaps = overlaps_of_test(test, calibration, self._results.history, self._trained)
-            report, to_issue = audited(document, test.rows, self._terms, test.warnings + overlaps)
+            with refusing_together(trainer.world_size):
+                check_test_rows(test, calibration, self._results.history, self._sources)
+                report, to_issue = audited(document, test.rows, self._terms, test.warnings)
             reports.append(report)
             notes += to_issue
             suffix = f"/dataloader_idx_{index}" if len(loaders) > 1 else ""
@@ -271,6 +326,7 @@ class ConformalCallback(Callback):
                 # Every rank has the same value; sync_dist only spares a warning.
                 key = f"{self._name_in(trainer)}/{name}{suffix}"
                 pl_module.log(key, value, sync_dist=True, add_dataloader_idx=False, batch_size=1)
+        self._results.reports = reports
         self._publish(trainer, pl_module, document, notes)
 
     def _name_in(self, trainer: Trainer) -> str:
@@ -298,8 +354,23 @@ class ConformalCallback(Callback):
         """Unknown weights, as from a checkpoint of weights only, are taken to be the last fit's."""
         self._results.history = self._history_of(module) or self._results.history
 
+    @property
+    def _watching(self) -> FitWatcher:
+        """Made at its first use, which is after any checkpoint has given its history."""
+        if self._fit is None:
+            self._fit = FitWatcher(self._results.history, self._reader, self._ignore_index)
+        return self._fit
+
+    @property
+    def _sources(self) -> Sources:
+        fit = self._fit
+        return fit.sources() if fit and fit.history is self._results.history else {}
+
     def _loader_reader(self, part: Part) -> LoaderReader:
-        reader = self._reader.as_trained(self._results.history.inputs)
+        inputs = self._results.history.inputs
+        if inputs is None and self._on_trial:
+            inputs = {}  # the first step will show them, and until then the logits do not count
+        reader = self._reader.as_trained(inputs)
         return LoaderReader(
             reader,
             part,
@@ -319,38 +390,48 @@ class ConformalCallback(Callback):
         self, part: Part, source: Any, module: LightningModule, trainer: Trainer | None
     ) -> Reading:
         reader = self._loader_reader(part)
-        with as_in_testing(module, trainer, self._template.seed):
+        with as_in_testing(module, trainer, self._template.seed), with_originals(trainer):
             # PyG's loaders are callable too.
             loader = source if isinstance(source, Iterable) else source()
-            _check_loader(loader, part)
+            check_loader(loader, part)
+            self._check_loader(loader, part)
             with unsharded(loader):
                 for batch in on_device(loader, module, trainer):
                     reader.read(module, trainer, batch)
         return reader.from_this_rank(loader)
 
+    def _check_loader(self, loader: Any, part: Part) -> None:
+        check_each_row_once(loader, part)
+        self._reader.check_loader(loader, part)
+
     def _check_calibration_data(self, module: LightningModule, trainer: Trainer) -> bool:
         """Raise now what calibration would raise after training. False if it is too early."""
         if any(map(is_lazy, module.parameters())):  # running it would draw their first values
             return False
+        self._on_trial = self._batches_begun == 1
         try:
-            rows = self._read_calibration(module, trainer).rows
-        except Exception as error:  # any other error comes again later, if it lasts
-            if isinstance(error, InputError) and not isinstance(error, UnknownInputError):
-                raise
+            read = self._calibration_rows = self._read_calibration(module, trainer)
+        except InputError as error:
+            if self._on_trial and isinstance(error, UnknownInputError):
+                return False
+            raise
+        except Exception:  # it comes again later, if it lasts
             return False
-        check_columns(self._template, rows)
+        finally:
+            self._on_trial = False
+        check_columns(self._template, read.rows)
+        check_calibration_rows(read, self._watching.foreseen(trainer), self._sources)
         return True
 
-    def _warnings_about(self, read: Reading, trainer: Trainer | None) -> list[str]:
-        return [*calibration_overlaps(read, self._results.history, trainer), *read.warnings]
+    def _check_overlaps(self, trainer: Trainer) -> None:
+        self._watching.record()
+        with refusing_together(trainer.world_size):
+            if self._calibration_rows is not None:
+                check_calibration_rows(self._calibration_rows, self._results.history, self._sources)
 
-    def _calibrate(self, read: Reading, trainer: Trainer | None) -> dict[str, Any]:
-        return calibrated(self._template, read, self._warnings_about(read, trainer))
-
-    def _see(self, part: Part, outputs: Any, batch: Any) -> None:
-        if self._seen.watches(part):
-            ids = outputs.get("ids") if isinstance(outputs, Mapping) else None
-            self._seen.add(part, self._reader.row_ids(batch, part) if ids is None else ids)
+    def _calibrate(self, read: Reading) -> dict[str, Any]:
+        check_calibration_rows(read, self._results.history, self._sources)
+        return calibrated(self._template, read)
 
     def _stop_watching(self) -> None:
         if self._watcher is not None:
@@ -364,13 +445,13 @@ class ConformalCallback(Callback):
         if trainer.state.fn == "fit":
             remember(results.history, weights)
         if trainer.local_rank == 0:
-            self._handover.send(vars(results) | {"history": vars(results.history)})
+            self._handover.send(vars(results) | {"history": results.history.to_hand_over()})
         if trainer.is_global_zero:
             self._warn(notes)
 
     def _receive(self) -> None:
         if received := self._handover.receive():
-            received["history"] = History(**received["history"])
+            received["history"] = History.handed_over(received["history"])
             self._results = _Results(**received)
             remember(self._results.history)
 
@@ -384,10 +465,6 @@ class ConformalCallback(Callback):
             if text not in self._issued:
                 self._issued.add(text)
                 issue([text])
-
-
-def _validates_a_fit(trainer: Trainer) -> bool:
-    return trainer.state.fn == "fit" and not trainer.sanity_checking
 
 
 def _check_predictor(predictor: ConformalPredictor) -> None:
@@ -411,14 +488,4 @@ def _check_unlabelled(predictor: ConformalPredictor, loader: object, complete: b
         "unlabelled rows serve to bound a gap: give the predictor a strategy that bounds one",
     )
     if isinstance(loader, Iterable) or not callable(loader):
-        _check_loader(loader, "unlabelled")
-
-
-def _check_loader(loader: object, part: str = "calibration") -> None:
-    require(
-        isinstance(loader, Iterable)
-        and not isinstance(loader, Iterator | Dataset | Mapping)
-        and not hasattr(loader, "num_nodes"),
-        f"{part} must be a loader or a list of batches, which can be read many times, not a "
-        f"{type(loader).__name__}. For one batch, such as a whole graph, write [batch]",
-    )
+        check_loader(loader, "unlabelled")

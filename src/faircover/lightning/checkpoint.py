@@ -13,7 +13,8 @@ from pytorch_lightning import LightningModule
 from faircover.core.errors import InputError, require
 from faircover.core.predictor import ConformalPredictor
 from faircover.core.warnings import issue, warnings_in
-from faircover.lightning.history import ANY_ROWS, History, remember
+from faircover.lightning.history import History, recall, remember
+from faircover.plugins.backends.bases.neural import CHECKPOINT_KEY as BACKEND_KEY
 from faircover.plugins.backends.training.weights import fingerprint
 
 DEFAULT_NAME = "conformal"
@@ -36,7 +37,7 @@ def write_entry(
     if document is not None:
         entry["predictor"] = document
     checkpoint[f"{_KEY}/{name}" if _KEY in checkpoint else _KEY] = entry
-    checkpoint[_HISTORY_KEY] = history.stored(checkpoint.get(_HISTORY_KEY, {}))
+    checkpoint[_HISTORY_KEY] = history.aggregates(checkpoint.get(_HISTORY_KEY, {}))
 
 
 def history_in(checkpoint: Checkpoint) -> History | None:
@@ -44,12 +45,36 @@ def history_in(checkpoint: Checkpoint) -> History | None:
     content = checkpoint if isinstance(checkpoint, Mapping) else _read(checkpoint)
     if _KEY not in content:
         return None
-    history = History(**content.get(_HISTORY_KEY, {})).continued()
-    history.keys = {part: keys.cpu() for part, keys in history.keys.items()}
-    if warnings := content[_KEY].get("doubts"):  # all that version 0.1 kept
-        history.overlaps[ANY_ROWS] = dict(warnings)
-    remember(history, content[_KEY]["weights"])
+    weights, stored = content[_KEY]["weights"], content.get(_HISTORY_KEY, {})
+    # This process knows more than the file if it trained them.
+    history = recall(weights) or (History(**stored) if "digests" in stored else _migrated(content))
+    remember(history, weights)
     return history
+
+
+def _migrated(content: Mapping[str, Any]) -> History:
+    """Earlier releases stored a key for each id, and the warnings about rows that served twice."""
+    stored, entry = content.get(_HISTORY_KEY, {}), content[_KEY]
+    overlaps = dict(stored.get("overlaps", {}))
+    # The first release did not say which rows it meant, so their number must do.
+    if doubts := overlaps.pop("", None) or entry.get("doubts"):
+        overlaps[str(entry.get("predictor", {}).get("summary", {}).get("rows"))] = doubts
+    choosers = {
+        key.partition("{")[0]
+        for key, state in content.get("callbacks", {}).items()
+        if state.get("monitor") or "wait_count" in state
+    }
+    choosers |= {"the backend"} if BACKEND_KEY in content else set()
+    return History(
+        choosers=sorted(choosers),
+        inputs=stored.get("inputs"),
+        id_keys={part: keys.cpu() for part, keys in stored.get("keys", {}).items()},
+        void={
+            mark: "train" if "train" in parts else "validation"
+            for mark, parts in overlaps.items()
+            if "train" in parts or choosers
+        },
+    )
 
 
 @contextmanager

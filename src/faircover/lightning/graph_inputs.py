@@ -2,17 +2,16 @@
 
 import inspect
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from inspect import Parameter
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 
 from faircover.core.errors import InputError
-from faircover.core.warnings import warn
 
-_OF_EDGES = ("edge_weight", "edge_attr", "edge_type")
 _UNKNOWN = ""  # in place of an attribute's name: the argument was a tensor from somewhere else
 
 
@@ -34,17 +33,18 @@ class CallWatcher:
         self.names = {id(value): name for name, value in batch if isinstance(value, Tensor)}
         self.given: dict[str, str] | None = None
         self.reached: set[str] = set()
-        watched = module.modules() if _further_parameters(module) else ()
-        self.hooks = [
-            part.register_forward_pre_hook(self._see, with_kwargs=True)
-            for part in watched
-            if not isinstance(part, ScriptModule)
-        ]
+        self.is_needed, self._undo = bool(_further_parameters(module)), ExitStack()
+        if self.is_needed:
+            # Compiled code would skip the hooks, or keep them for good.
+            self._undo.enter_context(torch.compiler.set_stance("force_eager"))
+            for part in module.modules():
+                if not isinstance(part, ScriptModule):
+                    hook = part.register_forward_pre_hook(self._see, with_kwargs=True)
+                    self._undo.callback(hook.remove)
 
     def close(self) -> dict[str, str] | None:
         """The attribute for each further argument that was given; None if that is not known."""
-        for hook in self.hooks:
-            hook.remove()
+        self._undo.close()
         if self.given is not None:
             return self.given
         # The step went round forward, so only what reached the layers tells.
@@ -65,10 +65,15 @@ class CallWatcher:
                 is_keywords = parameter.kind is Parameter.VAR_KEYWORD
                 further |= (value or {}) if is_keywords else {parameter.name: value}
             self.given = {
-                name: self.names.get(id(value), name if name in self.batch else _UNKNOWN)
+                name: self.names.get(id(value)) or self._equal_attribute(name, value)
                 for name, value in further.items()
                 if isinstance(value, Tensor) and name not in ("x", "edge_index")
             }
+
+    def _equal_attribute(self, name: str, value: Tensor) -> str:
+        own = getattr(self.batch, name, None)
+        is_dense = isinstance(own, Tensor) and own.layout == value.layout == torch.strided
+        return name if is_dense and value.equal(torch.as_tensor(own).to(value)) else _UNKNOWN
 
 
 def further_arguments(
@@ -79,28 +84,36 @@ def further_arguments(
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     required = [p.name for p in named if p.default is p.empty]
     sources = {name: name for name in required} | dict(trained or {})
-    missing = [name for name, source in sources.items() if source not in batch]
-    remedy = 'Name all its inputs in order, as in Nodes(inputs=("x", "edge_index", "edge_weight"))'
     title = f"{type(module).__name__}.forward"
-    if needed := [name for name in missing if name in required]:
-        raise UnknownInputError(f"{title} needs {needed[0]}, which the graph lacks. {remedy}")
-    if trained is None:
-        missing = _possibly_meant([p.name for p in named], len(named) < len(parameters), batch)
-        missing = [name for name in missing if name not in sources.values()]
-    # A graph that comes alone has no use for the vector that says which graph a node is in.
-    if missing := [n for n in missing if n != "batch" or getattr(batch, "num_graphs", 1) > 1]:
-        warn(
-            "graph_input_left_out",
-            f"{title} was called without {', '.join(missing)}. If the model gets that in training "
-            f"or in serving, the sets are calibrated for another model. {remedy}",
+    remedy = (
+        'Name all its inputs in order, as in Nodes(inputs=("x", "edge_index", "edge_weight")), or '
+        "pass read= a function that calls it"
+    )
+    for name, source in sources.items():
+        # A graph that comes alone has no use for the vector that says which graph a node is in.
+        is_alone = name == "batch" and getattr(batch, "num_graphs", 1) == 1
+        if source not in batch and (name in required or not is_alone):
+            problem = f"needs {name}, which the graph lacks"
+            if source == _UNKNOWN:
+                problem = f"was trained with a {name} that is no attribute of the graph"
+            raise UnknownInputError(f"{title} {problem}. {remedy}")
+    if trained is None and (unused := _unused(parameters, sources, batch)):
+        raise UnknownInputError(
+            f"{title} takes further arguments, and the graph has {', '.join(unused)}: cannot tell "
+            f"whether the model was trained with that. {remedy}"
         )
     return {name: batch[source] for name, source in sources.items() if source in batch}
 
 
-def _possibly_meant(arguments: list[str], takes_any: bool, batch: Any) -> list[str]:
-    """The attributes of ``batch`` that optional ``arguments`` may stand for."""
-    found = [name for name in arguments if name in batch]
-    of_edges = any(word in name for name in arguments for word in ("edge", "weight"))
-    if takes_any or (of_edges and not set(found) & set(_OF_EDGES)):
-        found += [name for name in _OF_EDGES if name in batch and name not in found]
-    return found
+def _unused(parameters: list[Parameter], given: Mapping[str, str], batch: Any) -> list[str]:
+    """The attributes that an optional argument could take: one of its name, or any of the edges."""
+    optional = [
+        p.name
+        for p in parameters
+        if p.name not in given and (p.default is None or p.default is p.empty)
+    ]
+    unused = [name for name in optional if name in batch]
+    unused += batch.edge_attrs() if optional and hasattr(batch, "edge_attrs") else []
+    needless = {"edge_index", "e_id", *given.values()}
+    needless |= {"batch", "ptr"} if getattr(batch, "num_graphs", 1) == 1 else set()
+    return sorted(set(unused) - needless)

@@ -1,55 +1,58 @@
-"""What is known of how some weights were trained. It follows them through checkpoints."""
+"""What is known of how some weights were trained. Only aggregates follow them into a checkpoint."""
 
 from collections import deque
 from collections.abc import Mapping
-from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import torch
 from torch import Tensor
 
-ANY_ROWS = ""
+from faircover.lightning.row_keys import RowKeys
 
 
 @dataclass
 class History:
-    """Holds only what ``torch.load(weights_only=True)`` reads.
+    """The dictionaries are keyed by part: ``train``, or ``validation`` rows that chose something.
 
-    ``keys`` has the id keys of the parts ``train`` and ``validation``. Where those are node
-    numbers, ``graph`` says of which graph. ``overlaps`` holds, by a digest of the calibration
-    rows and then by part, the warnings that ids cannot give again. ``inputs`` names the attribute
-    of a graph that each further argument of ``forward`` was given in training.
+    ``rows`` has what this process saw of each loader, and ``digests`` a hash of all the rows of
+    each that another process saw. ``choosers`` names what the validation rows steered; None if no
+    fit was seen. ``inputs`` names the attribute of a graph that each further argument of
+    ``forward`` was given in training.
+
+    ``id_keys`` and ``void`` come from the checkpoints of earlier releases, and go into no new one.
+    ``void`` gives, by a mark of the calibration rows, the part that they were found to overlap.
     """
 
     weights: list[str] = field(default_factory=list)  # their fingerprints
-    keys: dict[str, Tensor] = field(default_factory=dict)
-    graph: str | None = None
-    overlaps: dict[str, dict[str, str]] = field(default_factory=dict)
+    rows: dict[str, list[RowKeys]] = field(default_factory=dict)
+    digests: dict[str, list[str]] = field(default_factory=dict)
+    choosers: list[str] | None = None
     inputs: dict[str, str] | None = None
-
-    def add_keys(self, part: str, keys: Tensor) -> None:
-        self.keys[part] = torch.cat([self.keys.get(part, keys[:0]), keys]).unique()
-
-    def keys_of(self, part: str, graph: str | None) -> Tensor | None:
-        """The part's id keys, unless they number the nodes of a graph other than ``graph``."""
-        is_other = None not in (graph, self.graph) and graph != self.graph
-        return None if is_other else self.keys.get(part)
+    id_keys: dict[str, Tensor] = field(default_factory=dict)
+    void: dict[str, str] = field(default_factory=dict)
 
     def continued(self) -> Self:
         """A copy for weights that go on training, and so have still seen what these saw."""
-        copy = deepcopy(self)
-        copy.weights = []
-        return copy
+        return replace(self, weights=[], rows=dict(self.rows))
 
-    def stored(self, other: Mapping[str, Any]) -> dict[str, Any]:
+    def aggregates(self, other: Mapping[str, Any]) -> dict[str, Any]:
         """The form in a checkpoint, where another callback may have stored ``other`` already."""
-        return {
-            "keys": other.get("keys", {}) | self.keys,
-            "graph": self.graph or other.get("graph"),
-            "overlaps": other.get("overlaps", {}) | deepcopy(self.overlaps),
-            "inputs": other.get("inputs") if self.inputs is None else self.inputs,
-        }
+        digests = {}
+        for part in ("train", "validation"):
+            own = filter(None, (rows.digest() for rows in self.rows.get(part, [])))
+            known = {*self.digests.get(part, []), *other.get("digests", {}).get(part, [])}
+            digests[part] = sorted({*own, *known})
+        inputs = other.get("inputs") if self.inputs is None else self.inputs
+        return {"digests": digests, "choosers": self.choosers, "inputs": inputs}
+
+    def to_hand_over(self) -> dict[str, Any]:
+        rows = {part: [keys.stored() for keys in each] for part, each in self.rows.items()}
+        return vars(self) | {"rows": rows}
+
+    @classmethod
+    def handed_over(cls, given: dict[str, Any]) -> Self:
+        rows = {part: list(map(RowKeys.from_stored, each)) for part, each in given["rows"].items()}
+        return replace(cls(**given), rows=rows)
 
 
 # load_from_checkpoint tells no callback, so a new one finds its weights here by their fingerprint.

@@ -1,7 +1,7 @@
 """The rows that a reader gives for a batch: checked, on the CPU, and joined across batches."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +12,11 @@ from torch import Tensor
 from faircover.core.data.assemble import RowPicker
 from faircover.core.data.columns import as_column
 from faircover.core.data.groups import group_columns
-from faircover.core.data.inputs import as_features, as_id_keys, as_matrix
+from faircover.core.data.inputs import as_features, as_id_keys, as_matrix, as_numbers, is_one_score
 from faircover.core.data.unlabelled import Unlabelled
 from faircover.core.errors import InputError, require
+from faircover.lightning.row_keys import paired
+from faircover.plugins.backends.own_module.calling import logits_in
 
 _KEYS = ("logits", "labels", "groups", "ids", "features", "nodes", "edge_index")
 
@@ -24,17 +26,20 @@ class Outputs:
     """``columns`` is keyed by argument and column name, such as ``("groups", "sex")``.
 
     With ``edge_index``, ``logits`` covers every node and the column ``nodes`` picks the rows.
-    ``ignored`` counts the rows that were left out for having no label.
+    ``ignored`` counts the rows that were left out for having no label. ``traits`` has further
+    columns, which serve only to know a row again: see ``Reader.traits``.
     """
 
     logits: Tensor
     columns: dict[tuple[str, str], NDArray[Any]]
     edge_index: Tensor | None = None
     ignored: int = 0
+    traits: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, given: Any, keep_graph: bool) -> Self:
-        if not isinstance(given, Mapping) or any(given.get(key) is None for key in _KEYS[:2]):
+    def of(cls, given: Any, keep_graph: bool, *, labelled: bool = True) -> Self:
+        needed = _KEYS[: 1 + labelled]
+        if not isinstance(given, Mapping) or any(given.get(key) is None for key in needed):
             found = list(given) if isinstance(given, Mapping) else type(given).__name__
             raise InputError(
                 "reading a batch must give a dictionary with logits and labels, and optionally "
@@ -42,8 +47,11 @@ class Outputs:
             )
         for key in given:
             require(f"{key}s" not in _KEYS or f"{key}s" in given, f"name {key!r} '{key}s'")
-        logits = as_matrix(given["logits"], "logits").to("cpu", copy=True)
+        logits = as_numbers(logits_in(given["logits"]), "logits").to("cpu", copy=True)
+        logits = logits.reshape(-1, 1) if is_one_score(logits) else as_matrix(logits, "logits")
         picker = RowPicker(logits, given.get("nodes"))
+        if not labelled:  # any labels are dropped unread, and these stand-ins only count the rows
+            given = {**given, "labels": np.zeros(picker.count)}
         tables: dict[str, Mapping[str, Any]] = {}
         for key in ("labels", "ids"):
             if given.get(key) is not None:
@@ -84,22 +92,26 @@ class Outputs:
         )
         columns = {key: np.concatenate([b.columns[key] for b in batches]) for key in first.columns}
         logits = torch.cat([batch.logits for batch in batches])
-        joined = cls(logits, columns, first.edge_index, ignored)
-        if (keys := joined.id_keys()) is not None:
-            require(
-                len(keys.unique()) == len(keys),
-                f"some {part} rows share an id. Each row must come once, with an id that no other "
-                "row has; for several graphs, name an attribute with Nodes(ids=...). A mask of "
-                "0 and 1 reads as node numbers: make it boolean. 16-bit precision rounds ids "
-                "that are floats: make them integers",
-            )
-        return joined
+        traits = {
+            name: np.concatenate([batch.traits[name] for batch in batches])
+            for name in first.traits
+            if all(name in batch.traits for batch in batches)
+        }
+        numbers = columns.get(("ids", "")) if "number" in traits else None
+        require(
+            numbers is None or len(np.unique(numbers)) == len(numbers),
+            f"some {part} nodes come more than once, and each must come once. A mask of 0 and 1 "
+            "reads as node numbers: make it boolean. If they are nodes of different graphs, name "
+            "an attribute that tells them apart with Nodes(ids=...)",
+        )
+        return cls(logits, columns, first.edge_index, ignored, traits)
 
     def take(self, index: NDArray[np.bool_] | slice) -> Self:
         columns = {key: column[index] for key, column in self.columns.items()}
         rows = index if isinstance(index, slice) else torch.from_numpy(index)
         logits = self.logits[rows] if self.edge_index is None else self.logits
-        return replace(self, logits=logits, columns=columns)
+        traits = {name: column[index] for name, column in self.traits.items()}
+        return replace(self, logits=logits, columns=columns, traits=traits)
 
     def labelled(self, ignore_index: int | None) -> Self:
         """The rows whose label is not ``ignore_index``."""
@@ -126,3 +138,21 @@ class Outputs:
 
     def __len__(self) -> int:
         return len(self.columns["labels", ""])
+
+
+def graphs_in(batches: Sequence[Outputs]) -> set[int]:
+    """The keys of the batches whose nodes have only their numbers in the batch for ids."""
+    return {int(key) for batch in batches for key in batch.traits.get("graph", [])[:1]}
+
+
+def numbered_apart(ranks: Sequence[Sequence[Outputs]]) -> list[list[Outputs]]:
+    """Each rank's batches. Where they are several graphs, each node gets an id of its own."""
+    several = len(graphs_in([batch for rank in ranks for batch in rank])) > 1
+
+    def apart(batch: Outputs) -> Outputs:
+        if not several or "graph" not in batch.traits:
+            return batch
+        ids = paired(batch.traits["graph"], batch.traits["number"])
+        return replace(batch, columns=batch.columns | {("ids", ""): ids})
+
+    return [list(map(apart, rank)) for rank in ranks]

@@ -3,26 +3,39 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pytorch_lightning import LightningModule
 from torch import Tensor
+from torch_geometric.loader import ClusterLoader, RandomNodeLoader
 
 from faircover.core.data.columns import as_array
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.dataset import UNLABELLED
 from faircover.lightning.graph_inputs import CallWatcher, further_arguments
 from faircover.lightning.inference import is_overridden
-from faircover.plugins.backends.layers.features import as_tensor, top_rows
+from faircover.lightning.precision import tensors_in
+from faircover.lightning.row_keys import Keys, input_keys, paired
+from faircover.plugins.backends.own_module.calling import logits_in
 from faircover.plugins.backends.sampling.batch import Batch
-from faircover.plugins.backends.sampling.graph import TrainingGraph
-from faircover.plugins.backends.training.weights import fingerprint
 
 Part = Literal["train", "validation", "calibration", "test", "unlabelled"]
 Key = int | str
 ReadFunction = Callable[[Any, Any], Mapping[str, Any]]
+
+
+class Known(NamedTuple):
+    """What a batch says of its rows, any of which may be None. ``nodes``: ids are node numbers."""
+
+    ids: Any
+    labels: Any
+    inputs: Keys | None
+    nodes: bool = False
 
 
 class Reader(ABC):
@@ -32,22 +45,31 @@ class Reader(ABC):
     def read(self, module: LightningModule, batch: Any, part: Part) -> Mapping[str, Any]:
         """Run the module: ``logits`` and ``labels``, with any other columns of the rows."""
 
-    def row_ids(self, batch: Any, part: Part) -> Any:
-        """The ids of the rows whose labels a batch uses, without running the module; or None."""
+    def known(self, batch: Any, part: Part) -> Known | None:
+        """The rows whose labels a batch uses for ``part``, without running the module."""
         if isinstance(batch, Batch):
-            return batch.seeds[batch.labels != UNLABELLED]
-        return batch.get("ids") if isinstance(batch, Mapping) else None
-
-    def training_ids(self, module: LightningModule, batch: Any) -> Any:
-        """The ids of the rows that a calibration or test batch itself marks for training."""
-        graph = _graph_of_backend(module, batch)
-        return graph and batch.seeds[torch.isin(batch.seeds.cpu(), graph.train)]
-
-    def graph_key(self, module: LightningModule, batch: Any) -> str | None:
-        """Where ids are node numbers, what tells their graph from others: its first node."""
-        if (graph := _graph_of_backend(module, batch)) is None:
+            used = (batch.labels != UNLABELLED) | (part not in ("train", "validation"))
+            seeds = batch.seeds[used]
+            return Known(seeds, batch.labels[used], input_keys([seeds]), nodes=True)
+        named = batch if isinstance(batch, Mapping) else {}
+        tables = [tensor for tensor in tensors_in(batch) if tensor.dim() > 1]
+        if not tables and "ids" not in named:
             return None
-        return fingerprint({"x": as_tensor(top_rows(graph.x, 1)).to_dense()})
+        return Known(named.get("ids"), named.get("labels"), _keys_of(tables[:1]))
+
+    def traits(self, module: LightningModule, batch: Any, part: Part) -> dict[str, NDArray[Any]]:
+        """By the name of another part, which of this part's rows the data marks for that too.
+
+        Under ``graph`` is a key of the batch, if the ids only number the nodes within it.
+        """
+        graph = getattr(module, "_graph", None) if isinstance(batch, Batch) else None
+        return {
+            other: torch.isin(batch.seeds.cpu(), getattr(graph, other)).numpy()
+            for other in (("train", "validation") if graph else ())
+        }
+
+    def check_loader(self, loader: Any, part: Part) -> None:  # noqa: B027
+        """Refuse a loader whose batches would be read wrongly."""
 
     def watch(self, module: LightningModule, batch: Any) -> CallWatcher | None:
         """Start to see how a training step calls the module, if reading must do the same."""
@@ -58,8 +80,10 @@ class Reader(ABC):
         return self
 
 
-def _graph_of_backend(module: LightningModule, batch: Any) -> TrainingGraph | None:
-    return getattr(module, "_graph", None) if isinstance(batch, Batch) else None
+def _keys_of(inputs: Sequence[Any], rows: Tensor | None = None) -> Keys | None:
+    tensors = [x for x in inputs if isinstance(x, Tensor) and not x.is_nested and x.dim()]
+    tensors = [x for x in tensors if len(x) == len(tensors[0]) and x.numel() and not x.is_complex()]
+    return input_keys(tensors, rows) if tensors else None
 
 
 class PredictStep(Reader):
@@ -107,14 +131,18 @@ class Fields(Reader):
             columns["groups"] = {str(key): _field(batch, key, "groups") for key in self.groups}
         if self.ids is not None:
             columns["ids"] = _field(batch, self.ids, "ids")
-        keys = [self.inputs] if isinstance(self.inputs, Key) else self.inputs
-        return {"logits": module(*(_field(batch, key, "inputs") for key in keys)), **columns}
+        return {
+            "logits": module(*(_field(batch, key, "inputs") for key in self._inputs)),
+            **columns,
+        }
 
-    def row_ids(self, batch: Any, part: Part) -> Any:
-        try:
-            return None if self.ids is None else _field(batch, self.ids, "ids")
-        except InputError:  # training batches need not look like calibration batches
-            return None
+    @property
+    def _inputs(self) -> Sequence[Key]:
+        return [self.inputs] if isinstance(self.inputs, Key) else self.inputs
+
+    def known(self, batch: Any, part: Part) -> Known | None:
+        ids, labels, *inputs = (_if_there(batch, k) for k in (self.ids, self.labels, *self._inputs))
+        return Known(ids, labels, _keys_of(inputs))
 
 
 class _Usual(tuple[str, ...]):
@@ -130,7 +158,7 @@ class Nodes(Reader):
 
     ``calibration`` and ``test`` pick the nodes of a whole graph. Each is a mask, node numbers, or
     the name of an attribute that holds either. A sampled batch gives its seeds, so it needs
-    neither. ``train`` and ``validation`` serve only to warn of overlaps. ``unlabelled`` picks
+    neither. ``train`` and ``validation`` serve only to refuse overlaps. ``unlabelled`` picks
     the nodes of the callback's unlabelled data.
 
     The other arguments name attributes. The logits are ``module(x, edge_index)``, with any further
@@ -174,7 +202,7 @@ class Nodes(Reader):
             inputs = [_field(batch, name, "inputs") for name in self.inputs]
         if isinstance(self.inputs, _Usual):
             further = further_arguments(module, batch, self._trained_with)
-        logits = module(*inputs, **further)
+        logits = logits_in(module(*inputs, **further))
         require(
             isinstance(logits, Tensor) and len(logits) in (batch.num_nodes, _seeds(batch)),
             "with Nodes, the module must return a tensor of logits with a row for each node",
@@ -183,19 +211,39 @@ class Nodes(Reader):
             return {"logits": logits, "nodes": rows, "edge_index": batch.edge_index, **columns}
         return {"logits": logits[rows], **columns}
 
-    def row_ids(self, batch: Any, part: Part) -> Any:
+    def known(self, batch: Any, part: Part) -> Known | None:
         rows = self._rows(batch, part) if hasattr(batch, "num_nodes") else None
-        return None if rows is None else self._ids(batch, rows)
-
-    def training_ids(self, module: LightningModule, batch: Any) -> Any:
-        is_marked = self.train in batch if isinstance(self.train, str) else self.train is not None
-        return self.row_ids(batch, "train") if is_marked else None
-
-    def graph_key(self, module: LightningModule, batch: Any) -> str | None:
-        x = getattr(batch, "x", None)
-        if self.ids is not None or not isinstance(x, Tensor) or "n_id" in batch:
+        if rows is None:
             return None
-        return fingerprint({"x": x[0].to_dense().float()})
+        labels = _if_there(batch, self.labels)
+        labels = None if labels is None else as_array(labels)[rows.numpy()]
+        inputs = _keys_of([_if_there(batch, "x")], rows)
+        return Known(self._ids(batch, rows), labels, inputs, nodes=self.ids is None)
+
+    def traits(self, module: LightningModule, batch: Any, part: Part) -> dict[str, NDArray[Any]]:
+        rows = self._rows(batch, part)
+        traits: dict[str, NDArray[Any]] = {}
+        assert rows is not None
+        for other in ("train", "validation", "calibration"):
+            choice = getattr(self, other)
+            with suppress(InputError):  # the choice may be meant for another graph
+                if choice in batch if isinstance(choice, str) else choice is not None:
+                    marked = self._rows(batch, other)
+                    traits |= {} if marked is None else {other: torch.isin(rows, marked).numpy()}
+        if self.ids is None and "n_id" not in batch:
+            nodes = paired(rows.numpy(), _keys_of([_if_there(batch, "x")], rows))
+            edges = _keys_of([batch.edge_index.T[:1000]]) if "edge_index" in batch else None
+            parts = np.concatenate([nodes, nodes[:0] if edges is None else edges])
+            traits["graph"] = np.full(len(rows), paired(parts, parts).sum())
+        return traits
+
+    def check_loader(self, loader: Any, part: Part) -> None:
+        require(
+            not isinstance(loader, RandomNodeLoader | ClusterLoader)
+            or isinstance(getattr(self, part), str | None),
+            f"{type(loader).__name__} numbers the nodes anew in each batch: put a mask in the "
+            f"graph, and give its name as Nodes({part}=...)",
+        )
 
     def watch(self, module: LightningModule, batch: Any) -> CallWatcher | None:
         is_graph = hasattr(batch, "num_nodes") and not hasattr(batch, "node_types")
@@ -206,7 +254,7 @@ class Nodes(Reader):
         object.__setattr__(reader, "_trained_with", inputs)
         return reader
 
-    def _rows(self, batch: Any, part: Part) -> Tensor | None:
+    def _rows(self, batch: Any, part: str) -> Tensor | None:
         """The positions in the batch of the part's nodes; None if nothing says which they are."""
         require(
             not hasattr(batch, "node_types"),
@@ -266,6 +314,12 @@ def as_reader(read: Reader | ReadFunction | None) -> Reader:
 def _seeds(batch: Any) -> int | None:
     # Ask for the key: a collated Batch also has a property batch_size, its number of graphs.
     return int(batch["batch_size"]) if "batch_size" in batch else None
+
+
+def _if_there(batch: Any, key: Key | None) -> Any:
+    with suppress(InputError):
+        return None if key is None else _field(batch, key, "")
+    return None
 
 
 def _field(batch: Any, key: Key, role: str) -> Any:

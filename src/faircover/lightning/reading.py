@@ -1,32 +1,49 @@
 """Reads the batches of one loader, and gathers their rows."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from pytorch_lightning import LightningModule, Trainer
-from torch import Tensor
 
-from faircover.core.data.inputs import as_id_keys
 from faircover.core.data.unlabelled import Unlabelled
+from faircover.core.errors import InputError
 from faircover.core.warnings import collecting
-from faircover.lightning.outputs import Outputs
+from faircover.lightning.loaders import Source
+from faircover.lightning.outputs import Outputs, numbered_apart
+from faircover.lightning.precision import unrounded
 from faircover.lightning.readers import Part, Reader
+from faircover.lightning.row_keys import RowKeys, value_keys
 from faircover.lightning.shards import Shard, each_row_once, from_every_rank
+from faircover.plugins.backends.sampling.batch import Batch
+
+_COLUMNS = ("labels", "groups", "ids", "features")
 
 
 @dataclass(frozen=True)
 class Reading:
-    """A loader's labelled rows. ``graph`` and ``marked`` are the reader's key and training ids."""
+    """A loader's labelled rows. ``of_backend`` says that one of faircover's backends made them."""
 
     rows: Outputs
-    loader: Any
-    graph: str | None
-    marked: Tensor | None
+    source: Source
+    of_backend: bool
     warnings: list[str]
     unlabelled: Unlabelled | None = None
+
+    @cached_property
+    def keys(self) -> RowKeys:
+        traits, columns = self.rows.traits, self.rows.columns
+        ids = traits.get("number", columns.get(("ids", "")))
+        keys = RowKeys.of(ids, columns["labels", ""], traits.get("inputs"), "number" in traits)
+        return replace(keys, size=self.source.size)
+
+    def marked(self, part: str) -> NDArray[np.bool_]:
+        """Which rows the data itself marks as serving for ``part`` too."""
+        return self.rows.traits.get(part, np.zeros(len(self.rows), bool))
 
 
 @dataclass
@@ -36,34 +53,40 @@ class LoaderReader:
     keep_graph: bool
     ignore_index: int | None
     _batches: list[Outputs] = field(default_factory=list)
-    _graph: str | None = None
-    _marked: list[Tensor] = field(default_factory=list)
+    _of_backend: bool = False
     _warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
 
     def read(self, module: LightningModule, trainer: Trainer | None, batch: Any) -> None:
         precision = nullcontext if trainer is None else trainer.precision_plugin.test_step_context
+        traits = self._traits(module, batch)  # first, since a module may alter its inputs in place
         with collecting(withhold=True) as warnings:
             with precision():
                 given = self.reader.read(module, batch, self.part)
-            if self.part == "unlabelled" and isinstance(given, Mapping) and "logits" in given:
-                # Any labels are dropped unread, and these stand-ins only count the rows.
-                given = {**given, "labels": torch.zeros(len(given["logits"]))}
-            rows = Outputs.of(given, self.keep_graph)
-        self._batches.append(rows)
+            if isinstance(given, Mapping):
+                columns = [name for name in _COLUMNS if name in given]
+                given = {**given, **{n: unrounded(given[n], n, trainer) for n in columns}}
+            rows = Outputs.of(given, self.keep_graph, labelled=self.part != "unlabelled")
+        traits = {name: column for name, column in traits.items() if len(column) == len(rows)}
+        self._batches.append(replace(rows, traits=traits))
         self._warnings |= dict.fromkeys(warnings)
-        self._graph = self._graph or self.reader.graph_key(module, batch)
-        if (ids := self.reader.training_ids(module, batch)) is not None and len(ids):
-            self._marked.append(as_id_keys(ids))
+        self._of_backend = isinstance(batch, Batch)
+
+    def _traits(self, module: LightningModule, batch: Any) -> dict[str, NDArray[Any]]:
+        with suppress(InputError):  # reading the batch will say what is wrong with it
+            if known := self.reader.known(batch, self.part):
+                traits = self.reader.traits(module, batch, self.part)
+                traits |= {} if known.inputs is None else {"inputs": known.inputs}
+                return traits | ({"number": value_keys(known.ids)} if known.nodes else {})
+        return {}
 
     def from_this_rank(self, loader: Any) -> Reading:
-        batches = [batch.labelled(self.ignore_index) for batch in self._batches]
-        return self._reading(Outputs.join(batches, self.part), loader, self._marked)
+        (batches,) = numbered_apart([self._batches])
+        labelled = [batch.labelled(self.ignore_index) for batch in batches]
+        return self._reading(Outputs.join(labelled, self.part), loader)
 
     def from_all_ranks(self, loader: Any, world_size: int) -> Reading:
-        ranks = from_every_rank((Shard.of(self._batches, loader), self._marked), world_size)
-        rows = each_row_once([shard for shard, _ in ranks], self.ignore_index)
-        return self._reading(rows, loader, [keys for _, marked in ranks for keys in marked])
+        shards = from_every_rank(Shard.of(self._batches, loader), world_size)
+        return self._reading(each_row_once(shards, self.ignore_index), loader)
 
-    def _reading(self, rows: Outputs, loader: Any, marked: list[Tensor]) -> Reading:
-        keys = torch.cat(marked) if marked else None
-        return Reading(rows, loader, self._graph, keys, list(self._warnings))
+    def _reading(self, rows: Outputs, loader: Any) -> Reading:
+        return Reading(rows, Source.of(loader), self._of_backend, list(self._warnings))

@@ -6,28 +6,17 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-from torch.utils.data import DistributedSampler, WeightedRandomSampler
+from torch.utils.data import DistributedSampler
 
-from faircover.core.errors import require
-from faircover.lightning.outputs import Outputs
-
-
-def sampler_of(loader: Any) -> Any:
-    """The sampler that decides which items a loader gives, if it has one."""
-    batch_sampler = getattr(loader, "batch_sampler", None)
-    return getattr(loader if batch_sampler is None else batch_sampler, "sampler", None)
+from faircover.core.errors import InputError, require
+from faircover.lightning.loaders import sampler_of
+from faircover.lightning.outputs import Outputs, graphs_in, numbered_apart
 
 
 @contextmanager
 def unsharded(loader: Any) -> Iterator[None]:
     """Make ``loader`` give every item once, even if it has a ``DistributedSampler``."""
     sampler = sampler_of(loader)
-    require(
-        not isinstance(sampler, WeightedRandomSampler)
-        and not getattr(sampler, "replacement", False),
-        "the calibration loader samples with weights or with replacement, which voids the "
-        "coverage guarantee: give one that yields each row once",
-    )
     if not isinstance(sampler, DistributedSampler):
         yield
         return
@@ -49,6 +38,18 @@ def from_every_rank(value: Any, world_size: int) -> list[Any]:
     with torch.inference_mode(False):
         torch.distributed.all_gather_object(values, value)
     return values
+
+
+@contextmanager
+def refusing_together(world_size: int) -> Iterator[None]:
+    """Raise one rank's refusal on all, or the others would wait for it. Each must come here."""
+    try:
+        yield
+    except InputError as error:
+        from_every_rank(str(error), world_size)
+        raise
+    for refusal in filter(None, from_every_rank(None, world_size)):
+        raise InputError(refusal)
 
 
 @dataclass(frozen=True)
@@ -82,16 +83,22 @@ class Shard:
 
 def each_row_once(shards: Sequence[Shard], ignore_index: int | None) -> Outputs:
     """Join the ranks' labelled test rows, without those that a rank only repeats."""
-    shards = [Shard([b.labelled(ignore_index) for b in s.batches], s.trimmed) for s in shards]
+    ranks = numbered_apart([shard.batches for shard in shards])
+    shards = [
+        Shard([batch.labelled(ignore_index) for batch in batches], shard.trimmed)
+        for batches, shard in zip(ranks, shards, strict=True)
+    ]
     if len(shards) == 1 or all(shard.trimmed for shard in shards):
         return Outputs.join([batch for shard in shards for batch in shard.batches], "test")
     kept, seen = [], torch.empty(0, dtype=torch.long)
+    # Ranks may cut one graph in different ways, and then a node's id differs between them.
+    cut_alike = len({frozenset(graphs_in(batches)) for batches in ranks if batches}) <= 1
     for shard in shards:
         if any(map(len, shard.batches)):
             rows = Outputs.join(shard.batches, "test")
             keys = rows.id_keys()
             require(
-                keys is not None,
+                keys is not None and cut_alike,
                 "cannot tell which test rows several ranks have seen: give the rows ids, or "
                 "test on one device",
             )

@@ -1,12 +1,13 @@
 import json
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
-from lightning_models import Classifier, by_hand, columns, loaders, table, threshold, trainer
+from lightning_models import PARTS, Classifier, by_hand, columns, loaders, table, threshold, trainer
 from pytorch_lightning import LightningDataModule
-from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, WeightAveraging
-from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, WeightedRandomSampler
+from pytorch_lightning.callbacks import ModelCheckpoint, WeightAveraging
+from torch.utils.data import DataLoader, RandomSampler, Subset, TensorDataset, WeightedRandomSampler
 
 from faircover import ConformalPredictor, FaircoverWarning, InputError, resolve
 from faircover.lightning import ConformalCallback, Fields, load_predictor
@@ -198,43 +199,6 @@ def test_dictionary_batches_with_named_groups_and_two_test_loaders(tmp_path):
     assert "conformal/coverage/dataloader_idx_1" in logged[1]
 
 
-@pytest.mark.parametrize("read", [WITH_IDS, Fields(groups=2)], ids=["by id", "by position"])
-class TestOverlap:
-    def test_rows_that_chose_the_checkpoint(self, tmp_path, read):
-        data, best = loaders(), ModelCheckpoint(monitor="worse")
-        conformal = ConformalCallback(ConformalPredictor(), data["validation"], read)
-        message = "60 of the 60 .* validation rows.*EarlyStopping and ModelCheckpoint"
-        with pytest.warns(FaircoverWarning, match=message):
-            fitted(tmp_path, conformal, best, EarlyStopping("worse"), data=data)
-        with pytest.warns(FaircoverWarning, match=message):
-            assert "does not hold" in str(load_predictor(best.best_model_path).summary())
-        later = ConformalCallback(ConformalPredictor(), data["validation"], read)
-        with pytest.warns(FaircoverWarning, match=message):
-            trainer(tmp_path, later).test(Classifier(), data["test"], best.best_model_path, False)
-        assert "does not hold" in later.report.warnings[0]
-
-    def test_rows_that_were_trained_on(self, tmp_path, read):
-        data = loaders()
-        sampler = SubsetRandomSampler([*range(190, 200), *range(300, 400)])
-        mixed = DataLoader(data["train"].dataset.dataset, 32, sampler=sampler)
-        with pytest.warns(FaircoverWarning, match="10 of the 110 calibration rows were also tr"):
-            fitted(tmp_path, ConformalCallback(ConformalPredictor(), mixed, read), data=data)
-
-    def test_rows_that_are_tested_on(self, tmp_path, read):
-        data = loaders()
-        conformal = ConformalCallback(ConformalPredictor(), data["calibration"], read)
-        test = DataLoader(Subset(data["calibration"].dataset, range(50)), 32)
-        with pytest.warns(FaircoverWarning, match="50 of the test rows"):
-            trainer(tmp_path, conformal).test(Classifier(), test, verbose=False)
-
-    def test_separate_rows_raise_no_doubt(self, tmp_path, read):
-        data = loaders()
-        conformal = ConformalCallback(ConformalPredictor(), data["calibration"], read)
-        fitter, module = fitted(tmp_path, conformal, ModelCheckpoint(monitor="worse"), data=data)
-        fitter.test(module, data["test"], verbose=False)
-        assert conformal.report.warnings == []
-
-
 @pytest.mark.parametrize(
     ("read", "message"),
     [
@@ -243,7 +207,6 @@ class TestOverlap:
         (lambda m, b: m(b[0]), "must give a dictionary with logits and labels"),
         (lambda m, b: {"logits": m(b[0]), "labels": b[1][:3]}, "labels has 3 rows"),
         (lambda m, b: {"logits": m(b[0]), "labels": b[1], "group": b[2]}, "'groups'"),
-        (lambda m, b: {"logits": m(b[0]), "labels": b[1], "ids": b[3] % 32}, "share an id"),
     ],
 )
 def test_unreadable_batches(read, message):
@@ -267,17 +230,72 @@ def test_bad_arguments(tmp_path):
         callback().report  # noqa: B018
     with pytest.raises(InputError, match="cannot read the checkpoint"):
         load_predictor(tmp_path / "absent.ckpt")
-    weighted = DataLoader(table(), 32, sampler=WeightedRandomSampler([1.0] * 562, 100))
-    with pytest.raises(InputError, match="samples with weights"):
-        ConformalCallback(ConformalPredictor(), weighted, WITH_IDS).predictor_for(Classifier())
 
 
-def test_a_doubt_outlives_a_second_fit_of_the_same_weights_only(tmp_path):
-    conformal, leaky = callback(), loaders() | {"train": loaders()["calibration"]}
-    with pytest.warns(FaircoverWarning, match="trained on"):
-        module = fitted(tmp_path, conformal, data=leaky)[1]
-    with pytest.warns(FaircoverWarning, match="trained on"):
-        fitted(tmp_path, conformal, module=module)
-    assert conformal.predictor_for(module).summary().warnings
-    fresh = fitted(tmp_path, conformal)[1]
-    assert not conformal.predictor_for(fresh).summary().warnings
+def drawn(how):
+    rows = Subset(table(), PARTS["test"])
+    twice = [*range(101), 7]
+    options = {
+        "weights": {"sampler": WeightedRandomSampler([1.0] * 101, 5000)},
+        "some by weight": {"sampler": WeightedRandomSampler([1.0] * 101, 50, replacement=False)},
+        "replacement": {"sampler": RandomSampler(rows, replacement=True)},
+        "many passes": {"sampler": RandomSampler(rows, num_samples=300)},
+        "own sampler": {"sampler": twice},
+        "own batches": {"batch_sampler": [twice[:50], twice[50:]]},
+    }
+    return DataLoader(Subset(rows, twice)) if how == "subset" else DataLoader(rows, **options[how])
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        "weights",
+        "some by weight",
+        "replacement",
+        "many passes",
+        "own sampler",
+        "own batches",
+        "subset",
+    ],
+)
+def test_rows_that_are_drawn_unevenly_are_refused(tmp_path, how):
+    read, fair = (
+        Fields(groups=2),
+        ConformalPredictor(0.1, "aps", "matched", "demographic_parity", 0.2),
+    )
+    with pytest.raises(InputError, match="the test loader samples with weights, or gives some"):
+        trainer(tmp_path, callback(read)).test(Classifier(), drawn(how), verbose=False)
+    with pytest.raises(InputError, match="the calibration loader samples"):
+        ConformalCallback(fair, drawn(how), read).predictor_for(Classifier())
+    more = ConformalCallback(fair, loaders()["calibration"], read, unlabelled=drawn(how))
+    with pytest.raises(InputError, match="the unlabelled loader samples"):
+        more.predictor_for(Classifier())
+
+
+@pytest.mark.parametrize("wrap", [lambda z: SimpleNamespace(logits=z), lambda z: {"logits": z}])
+def test_an_output_that_has_logits(wrap):
+    class Wrapping(Classifier):
+        def forward(self, x):
+            return wrap(self.layers(x))
+
+    assert threshold(callback().predictor_for(Wrapping())) == close_to(by_hand(Classifier()))
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_one_logit_is_that_of_the_second_class(tmp_path, shape):
+    class Binary(Classifier):
+        def forward(self, x):
+            return (2 * x[:, 1] - 2).reshape(shape)
+
+    x, labels, groups, _ = table().tensors
+    rows = TensorDataset(x, (labels == 1).float(), groups)
+    calibration, test = (Subset(rows, PARTS[part]) for part in ("calibration", "test"))
+    module, conformal = (
+        Binary(),
+        ConformalCallback(ConformalPredictor(), DataLoader(calibration, 50), Fields(groups=2)),
+    )
+    trainer(tmp_path, conformal).test(module, DataLoader(test, 50), verbose=False)
+    (x, *rest), (x_new, *rest_new) = (rows[list(part.indices)] for part in (calibration, test))
+    predictor = ConformalPredictor(logits=True).calibrate(module(x), *rest)
+    assert conformal.report.to_dict() == predictor.audit(module(x_new), *rest_new).to_dict()
+    assert conformal.predictor_for(module).predict(module(x)).equal(predictor.predict(module(x)))

@@ -2,15 +2,16 @@ import pytest
 import torch
 from lightning_models import threshold, trainer, two_processes
 from pytorch_lightning import LightningModule
+from pytorch_lightning.callbacks import EarlyStopping
 from simulated import warning_codes
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
-from torch_geometric.loader import DataLoader, NodeLoader
+from torch_geometric.loader import DataLoader, NodeLoader, RandomNodeLoader
 from torch_geometric.nn import GraphConv, SAGEConv
 from torch_geometric.sampler import BaseSampler, SamplerOutput
 
-from faircover import ConformalPredictor, FaircoverWarning, InputError, Split, TrainingData, resolve
+from faircover import ConformalPredictor, InputError, Split, TrainingData, resolve
 from faircover.lightning import ConformalCallback, Nodes
 
 NODES = torch.arange(400)
@@ -51,7 +52,7 @@ class Network(LightningModule):
         ].mean()
 
     def validation_step(self, batch):
-        pass
+        self.log("loss", 1.0, batch_size=1)
 
     def test_step(self, batch):
         pass
@@ -120,14 +121,60 @@ def test_two_processes_count_each_node_once(tmp_path, graph, whole):
     assert conformal.report.to_dict() == report_by_hand(module, graph)
 
 
+@pytest.mark.parametrize("cut", [False, True], ids=["whole", "in random parts"])
 @pytest.mark.parametrize(
-    ("mask", "message"), [("val_mask", "50 of the 50 .* validation"), ("train_mask", "trained on")]
+    ("mask", "message"), [("val_mask", "50 of the 50 .* validation"), ("train_mask", "training")]
 )
-def test_masks_that_served_in_the_fit(tmp_path, graph, mask, message):
-    loader = DataLoader([graph])
-    conformal = ConformalCallback(ConformalPredictor(), loader, Nodes(mask))
-    with pytest.warns(FaircoverWarning, match=message):
-        trainer(tmp_path, conformal).fit(Network(), loader, loader)
+def test_masks_that_serve_in_the_fit_are_refused_before_it(tmp_path, graph, mask, message, cut):
+    loader = RandomNodeLoader(graph, 3, shuffle=True) if cut else DataLoader([graph])
+    conformal = ConformalCallback(ConformalPredictor(), [graph], Nodes(mask))
+    fitter = trainer(tmp_path, conformal, EarlyStopping("loss"))
+    with pytest.raises(InputError, match=message):
+        fitter.fit(Network(), loader, loader)
+    assert fitter.global_step == 0
+
+
+def test_a_graph_in_random_parts_counts_each_node_once(tmp_path, graph):
+    loader, module = RandomNodeLoader(graph, 3, shuffle=True), Network()
+    read = Nodes("calibration_mask", "test_mask", "group")
+    conformal = ConformalCallback(ConformalPredictor(), loader, read)
+    fitter = trainer(tmp_path, conformal, EarlyStopping("loss"))
+    fitter.fit(module, loader, loader)
+    fitter.test(module, loader, verbose=False)
+    assert conformal.predictor_for(module).summary().rows == len(CALIBRATION)
+    assert (conformal.report.rows, conformal.report.warnings) == (len(TEST), [])
+    copied = RandomNodeLoader(graph.clone(), 3, shuffle=True)
+    with pytest.raises(InputError, match="100 of the 100 calibration rows are also training"):
+        ConformalCallback(ConformalPredictor(), copied, Nodes("train_mask")).predictor_for(module)
+    with pytest.raises(InputError, match="numbers the nodes anew"):
+        ConformalCallback(ConformalPredictor(), loader, Nodes(NODES[:50])).predictor_for(module)
+
+
+@pytest.mark.filterwarnings("ignore::faircover.core.errors.FaircoverWarning")
+@pytest.mark.parametrize("kinds", [None, 1, 3], ids=["features", "none", "few kinds of node"])
+def test_several_graphs_with_one_mask_raise_no_alarm(tmp_path, kinds):
+    torch.manual_seed(0)
+
+    def graphs():
+        x = [
+            torch.eye(16)[torch.randint(kinds, (30,))] if kinds else torch.randn(30, 16)
+            for _ in range(6)
+        ]
+        labels, edges = torch.randint(4, (6, 30)), torch.randint(30, (6, 2, 90))
+        marked = {"train_mask": NODES[:30] < 20}
+        each = [
+            Data(*parts[:2], y=parts[2], **marked) for parts in zip(x, edges, labels, strict=True)
+        ]
+        return DataLoader(each, 2)
+
+    train, module = graphs(), Network()
+    conformal = ConformalCallback(ConformalPredictor(), graphs(), Nodes("train_mask", "train_mask"))
+    fitter = trainer(tmp_path, conformal, limit_val_batches=0)
+    fitter.fit(module, train)
+    fitter.test(module, graphs(), verbose=False)
+    assert conformal.report.rows == 120
+    with pytest.raises(InputError, match="120 of the 120 test rows are also training rows"):
+        fitter.test(module, train, verbose=False)
 
 
 def test_mistakes(graph):
@@ -142,6 +189,8 @@ def test_mistakes(graph):
         calibrate([graph], Nodes(NODES + 1))
     with pytest.raises(InputError, match=r"write \[batch\]"):
         calibrate(graph, Nodes(CALIBRATION))
+    with pytest.raises(InputError, match="come more than once"):
+        calibrate([graph, graph], Nodes(CALIBRATION))
     with pytest.raises(InputError, match="whole graph in one batch"):
         calibrate(sampled(graph, CALIBRATION), Nodes(), "daps")
 
@@ -162,13 +211,16 @@ def test_a_backend_is_calibrated_on_the_weights_that_it_keeps(tmp_path, data):
     assert threshold(conformal.predictor_for(module)) == pytest.approx(threshold(expected))
 
 
-def test_a_backends_own_nodes_raise_both_doubts(tmp_path, data):
+@pytest.mark.parametrize(
+    ("first", "message"), [(98, "2 of the 302 .* training"), (149, "1 of the 251 .* validation")]
+)
+def test_a_backends_own_nodes_are_refused(tmp_path, data, first, message):
     module = backend(data)
-    conformal = ConformalCallback(ConformalPredictor(), module.loader(NODES[90:], data.labels))
-    with pytest.warns(FaircoverWarning) as caught:
-        trainer(tmp_path, conformal).fit(module)
-    texts = [str(w.message) for w in caught if w.category is FaircoverWarning]
-    assert [text[:13] for text in texts] == ["10 of the 310", "50 of the 310"]
+    conformal = ConformalCallback(ConformalPredictor(), module.loader(NODES[first:], data.labels))
+    fitter = trainer(tmp_path, conformal)
+    with pytest.raises(InputError, match=message):
+        fitter.fit(module)
+    assert fitter.global_step == 0
 
 
 class Weighted(Network):
@@ -234,13 +286,35 @@ def test_an_input_that_training_was_not_seen_to_give_is_loud(weighted):
         return ConformalCallback(ConformalPredictor(), [weighted], read).predictor_for(module)
 
     module = Weighted(None)
-    with pytest.warns(FaircoverWarning, match="called without edge_weight"):
-        assert predictor(module).summary().to_dict()["warning_codes"] == ["graph_input_left_out"]
+    with pytest.raises(InputError, match="graph has edge_weight, strength: cannot tell"):
+        predictor(module)
     for inputs in (("x", "edge_index"), ("x", "edge_index", "edge_weight")):
         expected = threshold_of(module(*(weighted[name] for name in inputs)), weighted)
         assert threshold(predictor(module, inputs=inputs)) == expected
     with pytest.raises(InputError, match="needs w, which the graph lacks"):
         predictor(NeedsWeights(None))
+
+
+def test_an_input_that_training_computes_is_refused_after_one_step(tmp_path, weighted):
+    conformal = ConformalCallback(ConformalPredictor(), [weighted], Nodes(CALIBRATION))
+    fitter = trainer(tmp_path, conformal, limit_val_batches=0, max_epochs=5)
+    with pytest.raises(InputError, match="edge_weight that is no attribute of the graph"):
+        fitter.fit(
+            Weighted(lambda m, b: m(b.x, b.edge_index, 2 * b.edge_weight)), DataLoader([weighted])
+        )
+    assert fitter.global_step == 1
+
+
+def test_a_compiled_module_is_read_as_the_module(tmp_path, weighted):
+    module = Weighted(lambda m, b: m(b.x, b.edge_index, b.strength))
+    compiled = torch.compile(module, backend="eager")
+    conformal = ConformalCallback(ConformalPredictor(), [weighted], Nodes(CALIBRATION))
+    trainer(tmp_path, conformal, limit_val_batches=0).fit(compiled, DataLoader([weighted]))
+    conformal._calibration = None  # so that the fit's own predictor must serve
+    expected = threshold_of(
+        module.layer(weighted.x, weighted.edge_index, weighted.strength), weighted
+    )
+    assert threshold(conformal.predictor_for(compiled)) == expected
 
 
 def test_the_users_graph_is_not_moved(graph):
@@ -255,12 +329,18 @@ def test_the_users_graph_is_not_moved(graph):
 
 
 def test_weights_from_elsewhere_are_checked_against_the_training_mask(tmp_path, graph):
-    conformal = ConformalCallback(ConformalPredictor(), [graph], Nodes(NODES[90:299], NODES[:20]))
-    with pytest.warns(FaircoverWarning) as caught:
+    def tested(*nodes, **options):
+        conformal = ConformalCallback(ConformalPredictor(), [graph], Nodes(*nodes, **options))
         trainer(tmp_path, conformal).test(Network(), DataLoader([graph]), verbose=False)
-    texts = " ".join(str(warning.message) for warning in caught)
-    assert "10 of the 209 calibration rows are marked for training" in texts
-    assert "20 of the test rows are marked for training" in texts
+        return conformal.report
+
+    with pytest.raises(InputError, match=r"10 of the 209 calibration .* Nodes\(train=None\)"):
+        tested(NODES[90:299], TEST)
+    with pytest.raises(InputError, match="20 of the 20 test rows are also training rows, as the"):
+        tested(CALIBRATION, NODES[:20])
+    with pytest.raises(InputError, match="1 of the 102 test rows are also calibration rows"):
+        tested(CALIBRATION, NODES[298:])
+    assert tested(NODES[:299], TEST, train=None).rows == len(TEST)
 
 
 def test_node_numbers_of_another_graph_raise_no_alarm(tmp_path, graph):

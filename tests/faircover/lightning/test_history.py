@@ -1,37 +1,25 @@
 """What the callback knows of weights that were trained elsewhere, and several callbacks at once."""
 
-import warnings
+import json
 from pathlib import Path
 
 import pytest
 import torch
-from lightning_models import PARTS, Classifier, by_hand, columns, loaders, table, threshold, trainer
+from lightning_models import Classifier, by_hand, columns, loaders, table, threshold, trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
+from simulated import warning_codes
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from faircover import ConformalPredictor, FaircoverWarning, InputError
 from faircover.lightning import ConformalCallback, Fields, load_predictor
 
-RELEASED = Path(__file__).with_name("released") / "version_0_1.ckpt"
+RELEASED = Path(__file__).with_name("released")
 BY_ID, BY_POSITION = Fields(groups=2, ids=3), Fields(groups=2)
-TRAINED_ON = ["calibration_rows_trained_on"]
 DATA = loaders()
-
-
-@pytest.fixture(autouse=True)
-def expected_warnings():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FaircoverWarning)
-        yield
 
 
 def callback(part, read=BY_ID, alpha=0.1, **options):
     return ConformalCallback(ConformalPredictor(alpha), DATA[part], read, **options)
-
-
-def codes(report):
-    """Those of the callback, from a report or a summary."""
-    return [code for code in report.to_dict()["warning_codes"] if "_rows_" in code]
 
 
 def first_checkpoint(folder, *callbacks, **options):
@@ -40,48 +28,68 @@ def first_checkpoint(folder, *callbacks, **options):
     return best.best_model_path
 
 
-@pytest.mark.parametrize("read", [BY_ID, BY_POSITION], ids=["by id", "by position"])
-def test_loaded_weights_keep_the_warning_for_the_rows_that_it_is_about(tmp_path, read, forget):
-    path = first_checkpoint(tmp_path, callback("train", read))
+def some(*rows):
+    return DataLoader(Subset(table(), [row for part in rows for row in part]), 32)
+
+
+@pytest.mark.parametrize("read", [BY_ID, BY_POSITION], ids=["by id", "without ids"])
+def test_what_was_seen_follows_the_weights(tmp_path, read, forget):
+    path = first_checkpoint(tmp_path, callback("calibration", read))
     module = Classifier.load_from_checkpoint(path)
-    assert codes(callback("train", read).predictor_for(module).summary()) == TRAINED_ON
-    assert codes(callback("calibration", read).predictor_for(module).summary()) == []
+    partly = ConformalCallback(ConformalPredictor(), some(range(80), range(300, 400)), read)
+    with pytest.raises(InputError, match="80 of the 180 calibration rows are also training"):
+        partly.predictor_for(module)
+    with pytest.raises(InputError, match="200 of the 200 calibration rows are also training"):
+        trainer(tmp_path, callback("train", read)).fit(module, DATA["test"], DATA["validation"])
 
-    later = callback("train", read)
-    trainer(tmp_path, later, max_epochs=1).fit(module, DATA["test"], DATA["validation"])
-    assert codes(later.predictor_for(module).summary()) == TRAINED_ON
-
+    forget()  # in another process, a whole part is still known
+    with pytest.raises(InputError, match="200 of the 200 calibration rows are also training"):
+        callback("train", read).predictor_for(module, checkpoint=path)
     forget()
-    module = Classifier.load_from_checkpoint(path)
-    with pytest.warns(FaircoverWarning, match="200 of the 200") as caught:
-        predictor = callback("train", read).predictor_for(module, checkpoint=path)
-    assert [caught[0].message.code] == codes(predictor.summary()) == TRAINED_ON
-    assert codes(load_predictor(path).summary()) == TRAINED_ON
+    with pytest.raises(InputError, match=r"also validation rows, .* through ModelCheckpoint"):
+        trainer(tmp_path, callback("validation", read)).test(module, DATA["test"], path, False)
+    tester = trainer(tmp_path, callback("calibration", read))
+    with pytest.raises(InputError, match="200 of the 200 test rows are also training rows"):
+        tester.test(module, DATA["train"], path, False)
+    assert tester.test(module, DATA["test"], path, False)[0]["conformal/coverage"] > 0.8
 
 
-def test_a_checkpoint_knows_its_rows_though_its_own_calibration_was_clean(tmp_path, forget):
-    path = first_checkpoint(tmp_path, callback("calibration"))
-    forget()
-    later = callback("validation")
-    trainer(tmp_path, later).test(Classifier(), DATA["train"], path, False, weights_only=True)
-    assert codes(later.report) == ["calibration_rows_validated_on", "test_rows_trained_on"]
+def test_weights_whose_fit_was_refused_stay_refused(tmp_path):
+    late = DataLoader(list(some(range(200), range(260, 270)).dataset), 32)
+    module, fitter = Classifier(), trainer(tmp_path, callback("calibration"), max_epochs=9)
+    with pytest.raises(InputError, match="10 of the 201 calibration rows"):
+        fitter.fit(module, late, DATA["validation"])
+    assert fitter.global_step == len(late)
+    with pytest.raises(InputError, match="10 of the 201 calibration rows"):
+        trainer(tmp_path, callback("calibration")).fit(module, DATA["train"], DATA["validation"])
+    trainer(tmp_path, callback("calibration")).fit(Classifier(), DATA["train"], DATA["validation"])
 
 
-@pytest.mark.parametrize("read", [BY_ID, BY_POSITION], ids=["by id", "by position"])
-def test_test_rows_that_were_trained_on(tmp_path, read):
-    conformal, module = callback("calibration", read), Classifier()
-    fitter = trainer(tmp_path, conformal, max_epochs=1)
-    fitter.fit(module, DATA["train"], DATA["validation"])
-    mixed = Subset(DATA["train"].dataset.dataset, [*range(7), *range(461, 562)])
-    with pytest.warns(FaircoverWarning, match="7 of the test rows were also trained on"):
-        fitter.test(module, DataLoader(mixed, 64), verbose=False)
-    assert codes(conformal.report) == ["test_rows_trained_on"]
+def test_a_checkpoint_is_the_same_whoever_was_trained_on(tmp_path):
+    """Apart from the weights, their predictor, and one hash for all the rows of each part."""
+
+    def history(*rows, ids=0):
+        x, labels, groups, numbers = table()[[row for part in rows for row in part]]
+        train = DataLoader(TensorDataset(x, labels, groups, numbers + ids), 32)
+        fitter = trainer(tmp_path, callback("calibration"), max_epochs=1, limit_val_batches=0)
+        fitter.fit(Classifier(), train)
+        fitter.save_checkpoint(tmp_path / "end.ckpt")
+        content = torch.load(tmp_path / "end.ckpt")
+        assert content["faircover"].keys() == {"name", "weights", "predictor"}
+        return content["faircover_history"]
+
+    first, with_another = history(range(200)), history(range(199), [500])
+    assert history(range(200), ids=1000) == first
+    (digest,), (other,) = (found["digests"].pop("train") for found in (first, with_another))
+    assert len(digest) == len(other) == 64
+    assert first == with_another == {"digests": {"validation": []}, "choosers": [], "inputs": None}
+    assert history(range(19))["digests"]["train"] == []
 
 
 def test_two_callbacks_keep_their_logs_and_predictors_apart(tmp_path):
-    alphas = {"conformal": 0.1, "conformal_2": 0.4, "loose": 0.7}
+    alphas = {"conformal": 0.1, "conformal_2": 0.4, "loose": 0.5}
     both = [callback("calibration", alpha=alpha) for alpha in (0.1, 0.4)]
-    both.append(callback("calibration", alpha=0.7, name="loose"))
+    both.append(callback("calibration", alpha=0.5, name="loose"))
     path = first_checkpoint(tmp_path, *both)
     module = Classifier.load_from_checkpoint(path)
     (logged,) = trainer(tmp_path, *both).test(module, DATA["test"], verbose=False)
@@ -96,31 +104,47 @@ def test_two_callbacks_keep_their_logs_and_predictors_apart(tmp_path):
         first_checkpoint(tmp_path, both[0], callback("calibration", name="conformal"))
 
 
-def test_a_checkpoint_of_version_0_1_keeps_opening(tmp_path):
-    """Never write this file again: it stands for those that users hold."""
-    with pytest.warns(FaircoverWarning, match="of the 271 calibration rows"):
-        predictor = load_predictor(RELEASED)
-    module = Classifier.load_from_checkpoint(RELEASED, weights_only=True)
+def opened(name):
+    """Never write these files again: they stand for those that users hold."""
+    path = RELEASED / f"{name}.ckpt"
+    module = Classifier.load_from_checkpoint(path, weights_only=True)
     logits, _, groups, ids = columns(module, "test")
-    rows = RELEASED.with_suffix(".expected").read_text().split()
+    rows = path.with_suffix(".expected").read_text().split()
     expected = torch.tensor([[digit == "1" for digit in row] for row in rows])
-    assert torch.equal(predictor.predict(logits, groups, ids=ids), expected)
-
-    later = callback("calibration")
-    trainer(tmp_path, later).test(Classifier(), DATA["test"], RELEASED, False, weights_only=True)
-    assert codes(later.report) == [*TRAINED_ON, "calibration_rows_validated_on"]
-
-
-def test_copies_in_another_data_set_are_found_as_in_any_calibration_and_audit(tmp_path):
-    rows = [column[list(PARTS["calibration"])] for column in table().tensors]
-    copies = DataLoader(TensorDataset(*(torch.cat([column] * 20) for column in rows)), 512)
-    copied = ConformalCallback(ConformalPredictor(), copies, BY_POSITION)
-    assert (
-        "repeated_rows" in copied.predictor_for(Classifier()).summary().to_dict()["warning_codes"]
+    return (
+        path,
+        module,
+        lambda predictor: predictor.predict(logits, groups, ids=ids).equal(expected),
     )
 
-    conformal = callback("calibration", BY_POSITION)
-    trainer(tmp_path, conformal).test(
-        Classifier(), DataLoader(TensorDataset(*rows), 32), None, False
-    )
-    assert "reused_rows" in conformal.report.to_dict()["warning_codes"]
+
+def test_a_released_checkpoint_opens_and_is_saved_again_without_its_keys(tmp_path):
+    path, module, gives_its_sets = opened("with_id_keys")
+    assert gives_its_sets(load_predictor(path))
+    partly = ConformalCallback(ConformalPredictor(), some(range(3), range(300, 400)), BY_ID)
+    with pytest.raises(InputError, match="3 of the 103 calibration rows are also training rows"):
+        partly.predictor_for(module, path)
+    with pytest.raises(InputError, match="also validation rows"):
+        callback("validation").predictor_for(module, path)
+
+    fitter = trainer(tmp_path, callback("calibration"))
+    fitter.fit(Classifier(), DATA["train"], DATA["validation"], ckpt_path=path, weights_only=True)
+    fitter.save_checkpoint(tmp_path / "again.ckpt")
+    history = torch.load(tmp_path / "again.ckpt")["faircover_history"]
+    assert json.loads(json.dumps(history)).keys() == {"digests", "choosers", "inputs"}
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"), [("version_0_1", range(190, 461)), ("trained_on", range(200))]
+)
+def test_a_released_checkpoint_whose_rows_were_trained_on_says_so(tmp_path, name, rows):
+    path, module, gives_its_sets = opened(name)
+    with pytest.warns(FaircoverWarning, match=f"of the {len(rows)} calibration rows"):
+        predictor = load_predictor(path)
+    with warning_codes():
+        assert gives_its_sets(predictor)
+    with pytest.raises(InputError, match="were found to be training rows too"):
+        ConformalCallback(ConformalPredictor(), some(rows), BY_POSITION).predictor_for(module, path)
+    fresh = callback("calibration")
+    trainer(tmp_path, fresh).test(Classifier(), DATA["test"], path, False, weights_only=True)
+    assert fresh.report.warnings == []

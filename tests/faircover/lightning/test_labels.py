@@ -32,13 +32,37 @@ def test_floats_and_columns_are_labels(tmp_path, labels):
     assert report(tmp_path, X, labels, GROUPS) == report(tmp_path, X, LABELS, GROUPS)
 
 
-def test_columns_that_the_trainer_makes_bfloat16(tmp_path):
-    ids = 2.0 ** (IDS // 100) * (128 + IDS % 100)  # exact in bfloat16
-    options = {"read": Fields(0, 1, 2, 3), "precision": "bf16-true"}
-    expected = report(tmp_path, X, LABELS, GROUPS, ids.long(), **options)
-    assert report(tmp_path, X, LABELS.float(), GROUPS.float(), ids, **options) == expected
-    with pytest.raises(InputError, match="16-bit precision rounds ids"):
-        report(tmp_path, X, LABELS, GROUPS, IDS.float(), **options)
+@pytest.mark.parametrize("precision", ["bf16-true", "16-true"])
+def test_floats_are_read_before_the_trainer_rounds_them(tmp_path, precision):
+    def function(module, batch):
+        return {"logits": module(batch[0]), "labels": batch[1], "groups": batch[2], "ids": batch[3]}
+
+    whole = LABELS, 10_001 + GROUPS, 5000 + IDS
+    expected = report(tmp_path, X, *whole, read=function, precision=precision)
+    assert list(expected["groups"]) == ["10001", "10002"]
+    floats = [column.float() for column in whole]
+    for read in (function, Fields(0, 1, 2, 3)):
+        assert report(tmp_path, X, *floats, read=read, precision=precision) == expected
+
+    def derived(module, batch):
+        return function(module, batch) | {"groups": 2 * batch[2]}
+
+    with pytest.raises(InputError, match="16-bit precision has rounded the groups"):
+        report(tmp_path, X, *floats, read=derived, precision=precision)
+
+
+def test_ids_that_would_round_to_those_of_training_raise_no_alarm(tmp_path):
+    train, calibration = (
+        loader(part, X, LABELS, GROUPS, 1e5 + IDS) for part in ("train", "calibration")
+    )
+    conformal, module = (
+        ConformalCallback(ConformalPredictor(), calibration, Fields(ids=3)),
+        Classifier(),
+    )
+    fitter = trainer(tmp_path, conformal, precision="bf16-true", max_epochs=1, limit_val_batches=0)
+    fitter.fit(module, train)
+    assert conformal.predictor_for(module).summary().rows == 201
+    assert "convert_input" not in vars(fitter.precision_plugin)
 
 
 @pytest.mark.parametrize("processes", [1, 2])

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from lightning_models import (
@@ -16,7 +18,7 @@ from torch.multiprocessing.spawn import ProcessRaisedException
 from torch.utils.data import DataLoader, DistributedSampler, Subset, TensorDataset
 from torchmetrics import MetricCollection
 
-from faircover import ConformalPredictor, audit
+from faircover import ConformalPredictor, InputError, audit
 from faircover.lightning import (
     ConformalCallback,
     Coverage,
@@ -85,17 +87,48 @@ def test_rows_that_every_rank_reads_need_ids(tmp_path):
         run(Fields())
 
 
-@pytest.mark.filterwarnings("ignore::faircover.core.errors.FaircoverWarning")
-def test_a_row_that_only_the_second_rank_trained_on_is_found(tmp_path):
+class Witnessed(ConformalCallback):
+    """Writes down each rank's refusal, and keeps the rank alive until the other has one too."""
+
+    def _witnessed(self, hook, trainer, *arguments):
+        try:
+            hook(trainer, *arguments)
+        except InputError as error:
+            Path(trainer.default_root_dir, f"rank {trainer.global_rank}").write_text(str(error))
+            torch.distributed.barrier()
+            raise
+
+    def on_train_batch_start(self, *arguments):
+        self._witnessed(super().on_train_batch_start, *arguments)
+
+    def on_test_epoch_end(self, *arguments):
+        self._witnessed(super().on_test_epoch_end, *arguments)
+
+
+def test_a_row_that_only_the_second_rank_trained_on_stops_both(tmp_path):
     calibration = DataLoader(Subset(table(), [1, *range(300, 400)]), 32)
-    conformal = ConformalCallback(ConformalPredictor(), calibration, Fields(ids=3))
-    train, module = loaders()["train"].dataset, Classifier()
+    conformal = Witnessed(ConformalPredictor(), calibration, Fields(ids=3))
+    train, module = list(loaders()["train"].dataset), Classifier()
     module.train_dataloader = lambda: DataLoader(
         train, 32, sampler=DistributedSampler(train, shuffle=False)
     )
-    trainer(tmp_path, conformal, limit_val_batches=0, **two_processes()).fit(module)
-    (warning,) = conformal.predictor_for(module).summary().to_dict()["warnings"]
-    assert warning.startswith("1 of the 101 calibration rows were also trained on")
+    fitter = trainer(tmp_path, conformal, limit_val_batches=0, **two_processes())
+    with pytest.raises(ProcessRaisedException):
+        fitter.fit(module)
+    for rank in (0, 1):
+        assert (tmp_path / f"rank {rank}").read_text().startswith("1 of the 101 calibration rows")
+
+
+def test_a_test_batch_that_one_rank_cannot_read_stops_both(tmp_path):
+    def read(module, batch):
+        return {"logits": module(batch[0]), "labels": batch[1][: 3 if 462 in batch[3] else None]}
+
+    conformal = Witnessed(ConformalPredictor(), loaders()["calibration"], read)
+    tester = trainer(tmp_path, conformal, **two_processes())
+    with pytest.raises(ProcessRaisedException):
+        tester.test(Classifier(), loaders()["test"], verbose=False)
+    for rank in (0, 1):
+        assert "labels has 3 rows" in (tmp_path / f"rank {rank}").read_text()
 
 
 class Logging(LightningModule):

@@ -1,6 +1,7 @@
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -93,6 +94,14 @@ def test_the_users_module_is_unchanged_and_its_weights_count_only_if_kept_or_fro
 )
 def test_each_form_trains_alike(module, data):
     torch.testing.assert_close(train(module, data), train(Net(), data), atol=1e-5, rtol=0)
+
+
+def test_a_compiled_module_and_an_output_that_has_logits_train_alike():
+    compiled, expected = torch.compile(OfData(), backend="eager"), train(Net(), WEIGHTED)
+    assert ModuleBackend(compiled).title == "OfData"
+    for module in (compiled, Net(lambda z: SimpleNamespace(logits=z))):
+        torch.testing.assert_close(train(module, WEIGHTED), expected, atol=1e-5, rtol=0)
+    assert train(lambda: torch.compile(OfData(), backend="eager")).equal(train(OfData))
 
 
 def test_the_result_is_the_networks_own_with_weighted_one_way_edges():
