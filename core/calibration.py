@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from faircover.core.audit.criterion import as_given, closeness_warnings
-from faircover.core.data import independence
+from faircover.core.audit.criterion import as_given
 from faircover.core.data.fingerprint import Fingerprint
+from faircover.core.data.independence import random_sample, sample_with_copies
 from faircover.core.data.intake import Intake
 from faircover.core.data.rows import Graph, Rows
 from faircover.core.data.schema import Schema
@@ -23,10 +23,8 @@ from faircover.core.interfaces.strategy import Goal, Strategy, stated_claim
 from faircover.core.registry import registry
 from faircover.core.saving.state import plain
 from faircover.core.settings import Settings
-from faircover.core.warnings import WarningText, warning_fields
+from faircover.core.warnings import WarningText, warn, warning_fields
 from faircover.core.wording import percent
-
-_SWAPPED_ERRORS = 4
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,7 @@ class Calibration:
     def predict(self, rows: Rows) -> Tensor:
         """The sets of rows that are checked already. The plugins are not shown their labels."""
         _check_graph(self.score, rows)
+        warn_if_void(self)
         if not len(rows):
             return torch.zeros_like(rows.probabilities, dtype=torch.bool)
         groups = rows.known_groups if self.strategy.groups_at_prediction else None
@@ -76,21 +75,19 @@ def calibrate(
     score, strategy = deepcopy(score), deepcopy(strategy)
     criterion = settings.criterion(metrics, rows.classes)
     _check_rows(score, strategy, rows)
-    sample = independence.sample_with_copies(rows)
     schema = Schema(
         rows.classes,
         rows.groups.grouping if rows.known_groups else None,
         None if rows.id_keys is None else intake.id_column,
         tuple(rows.features or ()),
-        tied_values=TiedValues.find(sample),
+        tied_values=TiedValues.find(random_sample(rows)),
         columns=intake.columns,
-        seen=Fingerprint.of_calibration(sample, len(rows)),
+        seen=Fingerprint.of_calibration(sample_with_copies(rows), rows),
         population=Fingerprint.of_population(unlabelled) if unlabelled and complete else None,
     )
     goal = Goal(settings.alpha, criterion, unlabelled, complete)
     _check_unlabelled(strategy, rows, goal)
-    warnings = list(_about_inputs(rows, sample, goal))
-    warnings += _about_direction(sample) if intake.columns.one_score else []
+    warnings = list(_about_inputs(goal))
     summary = _inputs_summary(rows, unlabelled)
 
     def prepared(given: Rows) -> Rows:
@@ -218,22 +215,15 @@ def _check_unlabelled(strategy: Strategy, rows: Rows, goal: Goal) -> None:
     )
 
 
-def _about_inputs(rows: Rows, sample: Rows, goal: Goal) -> Iterator[str]:
+def _about_inputs(goal: Goal) -> Iterator[str]:
     if goal.alpha > 0.5:
         yield WarningText(
             "alpha_above_half",
             f"alpha={goal.alpha:g} asks for only {goal.coverage} coverage, so most sets will miss. "
             f"For {percent(goal.alpha)} coverage, give alpha={1 - goal.alpha:.10g}",
         )
-    yield from list(independence.repeated_ids(rows)) or independence.copied_rows(sample)
-    if criterion := goal.known_criterion:
-        yield from closeness_warnings(criterion.metrics, criterion.limits)
     if goal.unlabelled is None:
         return
-    yield from independence.unlike_populations(rows, goal.unlabelled)
-    if not goal.complete:
-        yield from independence.repeated_ids(goal.unlabelled)
-        yield from independence.shared_rows(rows, sample, goal.unlabelled)
     if needing := [c.metric for c in goal.criterion.comparisons if c.needs_labels]:
         yield WarningText(
             "unlabelled_unused",
@@ -243,14 +233,11 @@ def _about_inputs(rows: Rows, sample: Rows, goal: Goal) -> Iterator[str]:
         )
 
 
-def _about_direction(sample: Rows) -> Iterator[str]:
-    """A single score ought to be higher where the second class is true."""
-    score, second = sample.probabilities[:, 1].cpu().double(), sample.labels.cpu().double()
-    correlation = torch.corrcoef(torch.stack([score, second]))[0, 1] if len(score) > 1 else 0
-    if correlation * len(score) ** 0.5 < -_SWAPPED_ERRORS:
-        first, other = sample.classes
-        yield WarningText(
-            "swapped_classes",
-            f"the score was read as that of the class {other!r}, but it is higher where {first!r} "
-            "is true. Name its class with positive_class=",
+def warn_if_void(calibration: Calibration) -> None:
+    """Earlier releases made such predictors, with a warning. Each use repeats it."""
+    if reasons := calibration.summary.get("void"):
+        warn(
+            "void_promise",
+            f"this predictor's promise may not hold, so calibrate again. It was made although "
+            f"{reasons[0]}",
         )

@@ -1,6 +1,6 @@
 """Sets as decisions: a set of one label decides, and any other is referred to a person."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,14 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faircover.core.audit.criterion import sees_sets
 from faircover.core.calibration import Calibration
 from faircover.core.data.classes import class_names, label_positions
 from faircover.core.data.columns import as_column, as_text, factorize, first_row, fold
 from faircover.core.data.inputs import of_log_odds
 from faircover.core.data.rows import Rows
 from faircover.core.errors import RowError, require
-from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.warnings import WarningText, issue
 
 EVERYONE = "everyone"
@@ -30,15 +28,9 @@ NOT_MONOTONE = WarningText(
 )
 
 
-def are_decisions(
-    classes: Sequence[str], one_score: bool, metrics: Mapping[str, FairnessMetric]
-) -> bool:
-    """Whether the user shows that the sets are meant as decisions between two classes."""
-    return len(classes) == 2 and (one_score or sees_sets(metrics))
-
-
-def default_score(decides: bool) -> str:
-    return "lac" if decides else "aps"
+def default_score(classes: int, has_criterion: bool) -> str:
+    """Two classes get cut-offs. A criterion needs sets that may lose even their top label."""
+    return "lac" if classes == 2 else "aps" if has_criterion else "aps:nonempty=true"
 
 
 def decisions_of(sets: NDArray[np.bool_], classes: Sequence[str]) -> NDArray[np.object_]:

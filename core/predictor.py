@@ -10,13 +10,13 @@ from torch import Tensor
 
 from faircover.core.audit.auditor import Auditor
 from faircover.core.audit.comparison import resolve_metrics
-from faircover.core.audit.criterion import Closeness
+from faircover.core.audit.criterion import Closeness, sees_sets
 from faircover.core.audit.report import AuditReport
 from faircover.core.calibration import Calibration, calibrate
 from faircover.core.data.alignment import check_row_order
 from faircover.core.data.assemble import RowPicker, new_rows
 from faircover.core.data.bands import Bands, banded, check_bands
-from faircover.core.data.classes import class_names
+from faircover.core.data.classes import MAX_CLASSES, class_names
 from faircover.core.data.columns import as_column, as_text
 from faircover.core.data.groups import group_columns, lacks_group, skips_missing
 from faircover.core.data.inputs import as_numbers
@@ -25,7 +25,6 @@ from faircover.core.data.rows import Rows
 from faircover.core.data.schema import Schema
 from faircover.core.data.unlabelled import Unlabelled
 from faircover.core.decisions import (
-    are_decisions,
     decisions_of,
     default_score,
     warn_unless_monotone,
@@ -47,18 +46,16 @@ from faircover.core.settings import Settings
 from faircover.core.summary import CalibrationSummary, described
 from faircover.core.warnings import collecting, issue, warn, warning_fields, warnings_in
 
-_INPUTS = ("ids", "features", "edge_index", "nodes")
-
 
 class ConformalPredictor:
     """Turns class probabilities into sets that hold the true label ``1 - alpha`` of the time.
 
     ``score``, ``strategy`` and ``metric`` each take a name, ``"name:option=value"`` or an
-    instance; ``metric`` may be a list. The default score is ``aps``, or ``lac`` where two classes
-    come as one score or under a metric of the set. Strategies that enforce fairness need a
-    ``metric`` and a ``closeness``, the largest gap allowed, and look at ``positive_labels`` (all
-    by default). ``classes`` names the columns, and ``logits`` says that the inputs are logits. A
-    single score is that of ``positive_class``. The other arguments are as for ``audit``.
+    instance; ``metric`` may be a list. The default score is ``lac`` for two classes, and for more
+    ``aps``, which keeps the top label unless there is a criterion. Strategies that enforce fairness
+    need a ``metric`` and a ``closeness``, the largest gap allowed, and look at ``positive_labels``
+    (all by default). ``classes`` names the columns, and ``logits`` says that the inputs are logits.
+    A single score is that of ``positive_class``. The other arguments are as for ``audit``.
 
     >>> predictor = ConformalPredictor(alpha=0.1, score="lac", classes=["cat", "dog"])
     >>> _ = predictor.calibrate([[n / 20, 1 - n / 20] for n in range(10, 20)], ["cat"] * 10)
@@ -84,11 +81,10 @@ class ConformalPredictor:
         bands: Bands | None = None,
         missing_group: str = "error",
     ) -> None:
-        self.score: Score = registry.resolve(
-            "score", default_score(False) if score is None else score
-        )
-        self._default_score = self.score if score is None else None
         self.strategy: Strategy = registry.resolve("strategy", strategy)
+        usual = default_score(MAX_CLASSES, self.strategy.uses_criterion)
+        self.score: Score = registry.resolve("score", usual if score is None else score)
+        self._default_score = self.score if score is None else None
         self.metrics = resolve_metrics(metric)
         self.alpha, self.closeness, self.seed = alpha, closeness, seed
         self.positive_labels, self.positive_class = positive_labels, as_text(positive_class)
@@ -176,13 +172,21 @@ class ConformalPredictor:
             logits=self.logits,
             bands=self.bands,
             skip_missing=skips_missing(self.missing_group),
+            separately=self.keeps_partial_rows,
             **inputs,
         )
 
+    @property
+    def keeps_partial_rows(self) -> bool:
+        # A rule that needs the group refers a row that lacks part of it, so it cannot calibrate.
+        return self.separately and not self.strategy.groups_at_prediction
+
     def calibrate_intake(self, intake: Intake, notes: list[str]) -> list[str]:
+        with collecting(withhold=True) as screening:
+            intake = intake.screened(self.logits)
         fitted = self._fit(intake)
         fitted = described(fitted, intake.rows, self._decides(intake))
-        warnings = list(dict.fromkeys([*notes, *warnings_in(fitted.summary)]))
+        warnings = list(dict.fromkeys([*notes, *screening, *warnings_in(fitted.summary)]))
         self._calibration = replace(fitted, summary=fitted.summary | warning_fields(warnings))
         return warnings
 
@@ -200,12 +204,15 @@ class ConformalPredictor:
         return warnings_in(self._calibration.summary)
 
     def _decides(self, intake: Intake) -> bool:
-        return are_decisions(intake.rows.classes, intake.columns.one_score, self.metrics)
+        """Whether the sets are meant as decisions between two classes."""
+        meant = intake.columns.one_score or sees_sets(self.metrics)
+        return len(intake.rows.classes) == 2 and (meant or self.score is self._default_score)
 
     def _fit(self, intake: Intake) -> Calibration:
         score = self.score
-        if score is self._default_score and self._decides(intake):
-            score = registry.resolve("score", default_score(True))
+        if score is self._default_score:
+            usual = default_score(len(intake.rows.classes), self.strategy.uses_criterion)
+            score = registry.resolve("score", usual)
         return calibrate(self._settings(), score, self.strategy, self.metrics, intake)
 
     def predict(
@@ -248,18 +255,38 @@ class ConformalPredictor:
             return (sets if row is None else sets[0]).to(probabilities.device)
         return sets.numpy() if row is None else sets.numpy()[0]
 
-    def decide(self, probabilities: Any, groups: Any = None, **inputs: Any) -> Any:
+    def decide(
+        self,
+        probabilities: Any,
+        groups: Any = None,
+        *,
+        ids: Any = None,
+        features: Any = None,
+        edge_index: Any = None,
+        nodes: Any = None,
+        on_bad_row: str = "error",
+    ) -> Any:
         """Each row's class if its set holds just one, and None where it is referred to a person.
 
         It takes the arguments of ``predict``. One row gives one value, and more an array.
         """
         warn_unless_monotone(self.calibration_)
-        sets = self.predict(probabilities, groups, **inputs)
+        inputs = {"ids": ids, "features": features, "edge_index": edge_index, "nodes": nodes}
+        sets = self.predict(probabilities, groups, **inputs, on_bad_row=on_bad_row)
         sets = sets.cpu().numpy() if isinstance(sets, Tensor) else sets
         decisions = decisions_of(np.atleast_2d(sets), self.classes_)
         return decisions if sets.ndim == 2 else decisions[0]
 
-    def serve(self, probabilities: Any, groups: Any = None, **inputs: Any) -> Served:
+    def serve(
+        self,
+        probabilities: Any,
+        groups: Any = None,
+        *,
+        ids: Any = None,
+        features: Any = None,
+        edge_index: Any = None,
+        nodes: Any = None,
+    ) -> Served:
         """The ``sets`` and ``decisions`` of a batch that may hold bad rows.
 
         A row with a bad score, or a group or id that is missing or unseen, gets the full set and
@@ -274,6 +301,7 @@ class ConformalPredictor:
         table = probabilities if row is None else row
         if row is not None and groups is None and fitted.schema.grouping:
             groups = {name: [None] for name in fitted.schema.grouping.columns}
+        inputs = {"ids": ids, "features": features, "edge_index": edge_index, "nodes": nodes}
         sets, reasons = referring_bad_rows(
             predict, len(self.classes_), table, groups=groups, **inputs
         )
@@ -306,54 +334,113 @@ class ConformalPredictor:
         """Predict rows that are checked already. The plugins are not shown their labels."""
         return self.calibration_.predict(rows)
 
-    def auditor(self, **terms: Any) -> Auditor:
-        """An ``Auditor`` with this predictor's classes, groups and, unless given, criterion.
+    def auditor(
+        self,
+        *,
+        metrics: Any = None,
+        closeness: Closeness | None = None,
+        positive_labels: Any = None,
+        confidence: float = 0.95,
+        separately: bool | None = None,
+        reference_group: Any = None,
+        min_coverage: float | None = None,
+        max_referral: float | None = None,
+        strict: bool = False,
+        accept_hollow: bool = False,
+        bands: Bands | None = None,
+        missing_group: str | None = None,
+    ) -> Auditor:
+        """An ``Auditor`` with this predictor's classes and groups.
 
-        ``terms`` are arguments of ``audit``, such as ``metrics``, ``closeness`` and ``confidence``.
+        The arguments are those of ``audit``. One that is None is the predictor's own.
         """
         fitted, grouping = self.calibration_, self.schema_.grouping
-        shared = ("positive_labels", "separately", "reference_group", "bands", "missing_group")
-        own = {name: getattr(fitted.settings, name) for name in ("closeness", *shared)}
-        given = {name: value for name, value in terms.items() if value is not None}
-        metrics = resolve_metrics(given.pop("metrics", None) or fitted.metrics)
-        if isinstance(limits := own["closeness"], dict):
-            own["closeness"] = {name: limits[name] for name in metrics if name in limits} or None
+        own, metrics = fitted.settings, resolve_metrics(metrics or fitted.metrics)
+        if closeness is None:
+            closeness = own.closeness
+            if isinstance(closeness, dict):
+                closeness = {name: closeness[name] for name in metrics if name in closeness} or None
         return Auditor(
             self.classes_,
             metrics=metrics,
+            closeness=closeness,
+            positive_labels=own.positive_labels if positive_labels is None else positive_labels,
+            confidence=confidence,
+            separately=own.separately if separately is None else separately,
+            reference_group=own.reference_group if reference_group is None else reference_group,
+            min_coverage=min_coverage,
+            max_referral=max_referral,
+            strict=strict,
+            accept_hollow=accept_hollow,
+            bands=own.bands if bands is None else bands,
+            missing_group=missing_group or own.missing_group,
             expected_groups=grouping.names if grouping else (),
             expected_columns=grouping.columns if grouping else (),
             calibration=fitted.summary,
-            **own | given,
         )
 
-    def audit(self, probabilities: Any, labels: Any, groups: Any, **arguments: Any) -> AuditReport:
+    def audit(
+        self,
+        probabilities: Any,
+        labels: Any,
+        groups: Any,
+        *,
+        ids: Any = None,
+        features: Any = None,
+        edge_index: Any = None,
+        nodes: Any = None,
+        metrics: Any = None,
+        closeness: Closeness | None = None,
+        positive_labels: Any = None,
+        confidence: float = 0.95,
+        separately: bool | None = None,
+        reference_group: Any = None,
+        min_coverage: float | None = None,
+        max_referral: float | None = None,
+        strict: bool = False,
+        accept_hollow: bool = False,
+        bands: Bands | None = None,
+        missing_group: str | None = None,
+    ) -> AuditReport:
         """Predict new rows and audit the sets, under this predictor's own criterion by default.
 
-        ``arguments`` are the further ones of ``predict``, and the terms of ``audit``.
+        The further arguments are those of ``predict`` and of ``auditor``.
         """
-        inputs = {name: arguments.pop(name, None) for name in _INPUTS}
-        auditor, ids = self.auditor(**arguments), inputs["ids"]
+        auditor = self.auditor(
+            metrics=metrics,
+            closeness=closeness,
+            positive_labels=positive_labels,
+            confidence=confidence,
+            separately=separately,
+            reference_group=reference_group,
+            min_coverage=min_coverage,
+            max_referral=max_referral,
+            strict=strict,
+            accept_hollow=accept_hollow,
+            bands=bands,
+            missing_group=missing_group,
+        )
+        inputs = {"ids": ids, "features": features, "edge_index": edge_index, "nodes": nodes}
         with collecting() as notes:
             check_row_order(probabilities=probabilities, labels=labels, groups=groups)
-            sets = self.sets_to_audit(auditor, probabilities, groups, **inputs)
-            if inputs["nodes"] is not None:
-                picker = RowPicker(as_numbers(probabilities, "probabilities"), inputs["nodes"])
+            sets, rows = self.sets_to_audit(auditor, probabilities, groups, **inputs)
+            if nodes is not None:
+                picker = RowPicker(as_numbers(probabilities, "probabilities"), nodes)
                 labels = None if labels is None else picker.labels(labels)
-                ids = None if ids is None else picker.pick(as_column(ids, "ids"), "ids")
+                ids = picker.nodes if ids is None else picker.pick(as_column(ids, "ids"), "ids")
                 groups = picker.group_values(groups)
         auditor.notes += notes
-        auditor.update_once_each(sets, labels, groups, ids)
+        auditor.count_all(sets, labels, groups, ids, rows)
         return auditor.report()
 
     def sets_to_audit(
         self, auditor: Auditor, probabilities: Any, groups: Any, **inputs: Any
-    ) -> Tensor:
+    ) -> tuple[Tensor, Rows]:
         fitted = self.calibration_
         lacking = None
         if auditor.skips_missing and fitted.strategy.groups_at_prediction and groups is not None:
             # Such rows would be referred. Any known group serves to get them past the checks.
-            table = group_columns(banded(groups, fitted.settings.bands))
+            table = group_columns(auditor.as_counted(banded(groups, fitted.settings.bands)))
             lacking = lacks_group(table)
             groups = {name: np.where(lacking, c[lacking.argmin()], c) for name, c in table.items()}
         rows = self.rows_to_predict(probabilities, groups, **inputs)
@@ -362,7 +449,7 @@ class ConformalPredictor:
         sets = fitted.predict(rows)
         if lacking is not None and len(lacking) == len(sets):
             sets[lacking.nonzero()[0].tolist()] = True
-        return sets
+        return sets, rows
 
     def to_dict(self) -> dict[str, Any]:
         """The calibrated predictor as strict JSON values: what ``save`` writes."""
@@ -372,9 +459,10 @@ class ConformalPredictor:
     def from_dict(cls, document: Any, source: str = "the predictor") -> Self:
         """Rebuild a predictor from the result of ``to_dict``."""
         fitted = from_document(document, source)
-        settings = vars(fitted.settings)
-        predictor = cls(
-            score=fitted.score, strategy=fitted.strategy, metric=fitted.metrics, **settings
+        # Not through the constructor, which may refuse what an earlier release allowed.
+        predictor = cls(score=fitted.score)
+        vars(predictor).update(
+            vars(fitted.settings), strategy=fitted.strategy, metrics=fitted.metrics
         )
         predictor._calibration = fitted
         return predictor

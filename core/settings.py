@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from faircover.core.audit.criterion import Closeness, Criterion, limits_of, sees_sets
+from faircover.core.audit.criterion import Closeness, Criterion, check_ratios, limits_of, sees_sets
 from faircover.core.audit.pairing import Pairing
 from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.errors import require
@@ -60,7 +60,8 @@ class Settings:
             self.closeness is not None,
             f"the strategy {name} needs a closeness, the largest gap that you accept, such as 0.1",
         )
-        limits_of(metrics, self.closeness, len(self.classes or range(MAX_CLASSES)))
+        classes = len(self.classes or range(MAX_CLASSES))
+        check_ratios(metrics, limits_of(metrics, self.closeness, classes))
         require(
             strategy.uses_set_metrics or not sees_sets(metrics),
             f"the strategy {name} cannot enforce a metric of the whole set, as one of "

@@ -18,14 +18,6 @@ class Ratio(Difference):
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(high == 0, 0.0, 1 - low / high)
 
-    def closeness_warning(self, closeness: float) -> str | None:
-        if not 0.5 < closeness < 1:
-            return None
-        return (
-            f"a closeness of {closeness:g} accepts a ratio as low as {1 - closeness:.3g}. To "
-            f"require a ratio of {closeness:g}, give {1 - closeness:.3g}"
-        )
-
     def exceedance(self, first: Array, second: Array, gap: float) -> Array:
         return beta_exceedance(first, second, 1 - gap, 0.0)
 

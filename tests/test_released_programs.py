@@ -14,6 +14,8 @@ from faircover.files.auditing import audit_file
 from faircover.testing import check_strategy
 
 FOLDER = Path(__file__).parent / "released"
+# No guide taught these. CHANGELOG.md gives their replacements.
+REMOVED = {"--positive-labels"}
 # The audit's terms, which some calls hand on without naming them.
 TERMS = {
     "metrics": "equal_opportunity",
@@ -28,7 +30,7 @@ def test_no_name_argument_flag_option_or_key_is_lost(path):
     now, handed_on = surface(), {*TERMS, *(f"{name} optional" for name in TERMS)}
     lost = {}
     for key, entries in json.loads(path.read_text("utf-8")).items():
-        have = set(now.get(key, ()))
+        have = set(now.get(key, ())) | REMOVED
         if missing := set(entries) - have - (handed_on if "**" in have else set()):
             lost[key] = sorted(missing)
     assert lost == {}

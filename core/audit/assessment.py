@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from faircover.core.audit import checks
+from faircover.core.audit.bounds import Array
 from faircover.core.audit.comparison import Comparison
 from faircover.core.audit.contrast import Counts, Difference, MeanDifference
 from faircover.core.audit.figures import set_figures
-from faircover.core.audit.pairing import Pairing
+from faircover.core.audit.pairing import Pairing, Partition
 from faircover.core.audit.tally import Tally
 from faircover.core.audit.verdict import FAIL, INCONCLUSIVE, PASS, Counted, Judge, overall_verdict
 from faircover.core.data.groups import Grouping
@@ -19,7 +20,7 @@ from faircover.core.warnings import WarningText, code_of, warning_fields
 from faircover.core.wording import counted as counted_noun
 
 _OF_THE_PREDICTOR = ("strategy", "score", "alpha", "rows", "promise", "groups_at_prediction")
-_VOIDING = ("reused_rows", "row_order", "column_order", "low_coverage")
+_VOIDING = ("reused_rows", "repeated_rows", "low_coverage")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Terms:
     min_coverage: float | None
     max_referral: float | None
     strict: bool
+    accept_hollow: bool
 
     def __post_init__(self) -> None:
         require(
@@ -52,10 +54,13 @@ def assess(
     *,
     notes: Sequence[str],
     calibration: Mapping[str, Any] | None,
-    reused: float | None,
+    reused: float,
+    copies: float,
     skipped: Tally | None,
 ) -> dict[str, Any]:
-    """``reused`` is the share of the calibration rows among these, if it could be looked for."""
+    """``reused`` is the share of the calibration rows among these, and ``copies`` how often each
+    row comes.
+    """
     _check_labels(tally, comparisons, terms)
     partitions = terms.pairing.partitions(grouping)
     counted: dict[str, list[Counted]] = {}
@@ -70,6 +75,8 @@ def assess(
     gates = _gates(tally, terms, judge)
 
     warnings = [*notes, *_about_cells(metrics, grouping)]
+    if copies > 1:
+        warnings.append(_about_copies(copies, tally, counted, metrics, gates, terms, judge))
     if 0 < figures["labelled_rows"] < figures["rows"]:
         needing = [metrics[name] for name in counted if _needs_labels(counted[name])]
         pooled = [gates["coverage"]] if "coverage" in gates else []
@@ -82,28 +89,25 @@ def assess(
     if calibration:
         typical = "selective_labels" not in map(code_of, warnings)
         warnings += checks.about_predictor(figures, calibration, reused, typical)
-    verdict = overall_verdict(entry["verdict"] for entry in [*metrics.values(), *gates.values()])
     left_out = None
-    if skipped:
-        matters = _could_change(skipped, tally, counted, metrics, gates, terms, judge)
-        left_out = {
-            "rows": int(skipped.sizes().rows[0]),
-            "could_change_verdict": verdict and matters,
-        }
+    if rows := _rows_without_a_group(tally, skipped, partitions):
+        skipped = skipped or tally.map(lambda part: 0 * part[:1])
+        judged_any = _verdict(metrics, gates)
+        matters = judged_any and _could_change(
+            skipped, tally, counted, metrics, gates, terms, judge
+        )
+        left_out = {"rows": rows, "could_change_verdict": matters}
         warnings.append(_about_skipped(left_out))
     codes = list(dict.fromkeys(map(code_of, warnings)))
     hollow = [code for code in codes if code in checks.HOLLOW]
-    doubts = hollow + [code for code in codes if code in _VOIDING]
+    doubts = hollow * (not terms.accept_hollow) + [code for code in codes if code in _VOIDING]
     doubts += ["skipped_rows"] if left_out and left_out["could_change_verdict"] else []
-    refused = terms.strict and (verdict is None or (verdict == PASS and bool(doubts)))
-    if refused:
-        reason = f"of the warnings {', '.join(doubts)}" if verdict else "nothing was judged"
-        warnings.append(WarningText("strict", f"a strict audit gives no pass, because {reason}"))
-    return {
+    content = {
         **figures,
         "metrics": metrics,
         "gates": gates,
-        "verdict": INCONCLUSIVE if refused else verdict,
+        "verdict": _verdict(metrics, gates) or (INCONCLUSIVE if terms.strict else None),
+        "doubts": [],
         "binding": _binding(metrics, gates),
         "hollow": hollow,
         "skipped": left_out,
@@ -114,6 +118,70 @@ def assess(
         "predictor": calibration and _of_the_predictor(calibration),
         **warning_fields(warnings),
     }
+    return without_passes(content, doubts)
+
+
+def _verdict(metrics: Mapping[str, Any], gates: Mapping[str, Any]) -> str | None:
+    return overall_verdict(entry["verdict"] for entry in [*metrics.values(), *gates.values()])
+
+
+def without_passes(content: dict[str, Any], doubts: Sequence[str]) -> dict[str, Any]:
+    """An audit's content, in which nothing passes if there are ``doubts``. A failure stands."""
+
+    def doubted(entry: dict[str, Any]) -> dict[str, Any]:
+        return (
+            entry | {"verdict": INCONCLUSIVE, "doubted": True}
+            if entry["verdict"] == PASS
+            else entry
+        )
+
+    if not doubts or not _verdict(content["metrics"], content["gates"]):
+        return content
+    metrics, gates = (
+        {k: doubted(e) for k, e in content[key].items()} for key in ("metrics", "gates")
+    )
+    return content | {
+        "metrics": metrics,
+        "gates": gates,
+        "verdict": _verdict(metrics, gates),
+        "doubts": [*content["doubts"], *doubts],
+    }
+
+
+def _about_copies(
+    copies: float,
+    tally: Tally,
+    counted: Mapping[str, Sequence[Counted]],
+    metrics: Mapping[str, Any],
+    gates: Mapping[str, Any],
+    terms: Terms,
+    judge: Judge,
+) -> str:
+    """Also withdraws each failure that the distinct rows alone do not prove."""
+    proved = {name: e["verdict"] == FAIL for name, e in _gates(tally, terms, judge, copies).items()}
+    for name, limit in terms.limits.items():
+        comparable = [item for item in counted[name] if len(item.partition.names) > 1]
+        proved[name] = judge.interval(comparable, 1 / copies)[0] > limit
+    for name, entry in {**metrics, **gates}.items():
+        if entry["verdict"] == FAIL and not proved[name]:
+            entry.update(verdict=INCONCLUSIVE, doubted=True, failing=None)
+    return WarningText(
+        "repeated_rows",
+        f"the rows are copies, about {copies:,.0f} of each, so the intervals are too narrow. Keep "
+        "one row for each person or case, or say who is who with ids=",
+    )
+
+
+def _outside(partition: Partition) -> Array:
+    """The crossed groups that have no value of the partition's attribute."""
+    return np.asarray(partition.parts == len(partition.names))
+
+
+def _rows_without_a_group(
+    tally: Tally, skipped: Tally | None, partitions: Sequence[Partition]
+) -> int:
+    partly = tally.sizes().rows @ np.any(list(map(_outside, partitions)), axis=0)
+    return int(partly + (skipped.sizes().rows[0] if skipped else 0))
 
 
 def _needs_labels(counted: Sequence[Counted]) -> bool:
@@ -130,14 +198,18 @@ def _check_labels(tally: Tally, comparisons: Sequence[Comparison], terms: Terms)
     )
 
 
-def _gates(tally: Tally, terms: Terms, judge: Judge) -> dict[str, dict[str, Any]]:
+def _gates(
+    tally: Tally, terms: Terms, judge: Judge, copies: float = 1
+) -> dict[str, dict[str, Any]]:
     gates, covered, rows = {}, tally.coverage(), int(tally.sizes().rows.sum())
     if terms.min_coverage:
-        counts = float(covered.hits.sum()), int(covered.rows.sum())
+        counts = float(covered.hits.sum()) / copies, int(covered.rows.sum()) / copies
         gates["coverage"] = judge.gate(*counts, terms.min_coverage, floor=True)
     if terms.max_referral:
         referred = rows - float(tally.decided.sum())
-        gates["referral_share"] = judge.gate(referred, rows, terms.max_referral, floor=False)
+        gates["referral_share"] = judge.gate(
+            referred / copies, rows / copies, terms.max_referral, floor=False
+        )
     return gates
 
 
@@ -220,7 +292,9 @@ def _could_change(
 def _widest_ends(item: Counted, extra: Counts, judge: Judge) -> tuple[float, float]:
     """The gap's interval, if any group may gain just the skipped hits, or just the misses."""
     contrast, counts = item.comparison.contrast, item.counts.map(item.partition.pool)
-    hits, rows, largest = extra.hits[0], extra.rows[0], counts.largest
+    outside, largest = _outside(item.partition), counts.largest
+    hits = extra.hits[0] + item.counts.hits @ outside
+    rows = extra.rows[0] + item.counts.rows @ outside
 
     def bounds(level: float) -> tuple[np.ndarray, np.ndarray]:
         ends = []

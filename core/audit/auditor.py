@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from faircover.core.audit.assessment import Terms, assess
 from faircover.core.audit.comparison import list_comparisons, positive_positions, resolve_metrics
-from faircover.core.audit.criterion import Closeness, as_given, closeness_warnings, limits_of
+from faircover.core.audit.criterion import Closeness, as_given, check_ratios, limits_of
 from faircover.core.audit.pairing import Pairing
 from faircover.core.audit.report import AuditReport
 from faircover.core.audit.tally import Tally
@@ -23,13 +23,23 @@ from faircover.core.data.classes import (
     numbered_classes,
     order_columns,
 )
-from faircover.core.data.fingerprint import Fingerprint
-from faircover.core.data.groups import Grouping, Groups, group_columns, lacks_group, skips_missing
-from faircover.core.data.independence import one_row_each
+from faircover.core.data.columns import fold, is_marker, restated
+from faircover.core.data.copies import Copies, Keys, set_keys
+from faircover.core.data.fingerprint import Fingerprint, Reuse
+from faircover.core.data.groups import (
+    JOINER,
+    Grouping,
+    Groups,
+    group_columns,
+    skipping,
+    skips_missing,
+)
+from faircover.core.data.independence import content_keys, one_row_each, one_row_each_note
 from faircover.core.data.inputs import as_id_keys, as_matrix, as_sets
+from faircover.core.data.noise import text_keys
 from faircover.core.data.rows import Rows
 from faircover.core.errors import require
-from faircover.core.warnings import WarningText, collecting
+from faircover.core.warnings import collecting
 
 
 class Auditor:
@@ -54,6 +64,7 @@ class Auditor:
         min_coverage: float | None = None,
         max_referral: float | None = None,
         strict: bool = False,
+        accept_hollow: bool = False,
         bands: Bands | None = None,
         missing_group: str = "error",
         expected_groups: Sequence[str] = (),
@@ -70,50 +81,78 @@ class Auditor:
         self.closeness, self.confidence = as_given(limits, closeness), float(confidence)
         self.positive_labels = positive_positions(positive_labels, self.classes)
         self.comparisons = list_comparisons(self.metrics, self.classes, self.positive_labels)
-        self.notes = closeness_warnings(self.metrics, limits)
+        check_ratios(self.metrics, limits)
+        self.notes: list[str] = []
         pairing = Pairing.of(separately, reference_group)
-        self.terms = Terms(limits, self.confidence, pairing, min_coverage, max_referral, strict)
+        require(
+            self.metrics or not pairing.references,
+            "a reference group needs a metric to apply to: name one with metrics=",
+        )
+        self.terms = Terms(
+            limits, self.confidence, pairing, min_coverage, max_referral, strict, accept_hollow
+        )
         self.bands, self.skips_missing = check_bands(bands), skips_missing(missing_group)
         self._totals = GroupTotals(expected_groups, expected_columns)
         self._calibration = calibration
         self._skipped: Tally | None = None
-        self._reuse: tuple[Fingerprint, NDArray[np.bool_], int] | None = None
+        self._reuse: Reuse | None = None
+        self._copies: Copies | None = Copies()
+        values = {value for name in expected_groups for value in name.split(JOINER)}
+        self._real = list(filter(is_marker, map(str, values)))
 
     def update(self, sets: Any, labels: Any, groups: Any) -> None:
         """Count one batch. ``labels`` may be None, or hold missing values."""
+        self.count(sets, labels, groups)
+
+    def count(
+        self,
+        sets: Any,
+        labels: Any,
+        groups: Any,
+        *,
+        kept: NDArray[np.bool_] | None = None,
+        content: Rows | Keys | None = None,
+        batch: bool = True,
+    ) -> None:
+        # ``content`` shows copies better than the sets do: the rows predicted, or a key for each.
         with collecting() as issued:
             check_row_order(sets=sets, labels=labels, groups=groups)
-            self._count(sets, labels, groups)
-        self.notes += [text for text in issued if text not in self.notes]
-
-    def _count(
-        self, sets: Any, labels: Any, groups: Any, kept: Any = None, *, batch: bool = True
-    ) -> None:
-        matrix = order_columns(as_sets(sets), sets, self.classes, "sets")
-        positions = torch.full([len(matrix)], -1)
-        if labels is not None:
-            positions = label_positions(labels, self.classes, optional=True)
-        require(groups is not None, "an audit needs each row's group: pass groups=")
-        groups = self.as_counted(groups)
-        count = len(
-            groups if isinstance(groups, Groups) else next(iter(group_columns(groups).values()))
-        )
-        for name, length in (("labels", len(positions)), ("groups", count)):
-            require(length == len(matrix), f"{name} has {length} rows, but sets has {len(matrix)}")
-        positions = positions.to(matrix.device)
-        if self.skips_missing:
-            kept, lacking = np.ones(count, bool) if kept is None else kept, lacks_group(groups)
-            self._skip(matrix[lacking & kept], positions[lacking & kept])
-            kept = kept & ~lacking
-        if kept is not None and not kept.all():
-            groups = {name: column[kept] for name, column in group_columns(groups).items()}
-            matrix, positions = matrix[kept], positions[kept]
-        coded = Groups.from_values(groups, batch=batch).to(matrix.device)
-        tally = Tally.count(matrix, positions, coded.codes, len(coded.names), self.comparisons)
-        self.add(tally, coded.grouping)
+            matrix = order_columns(as_sets(sets), sets, self.classes, "sets")
+            positions = torch.full([len(matrix)], -1)
+            if labels is not None:
+                positions = label_positions(labels, self.classes, optional=True)
+            require(groups is not None, "an audit needs each row's group: pass groups=")
+            groups = self.as_counted(groups)
+            count = len(
+                groups if isinstance(groups, Groups) else next(iter(group_columns(groups).values()))
+            )
+            for name, length in (("labels", len(positions)), ("groups", count)):
+                require(
+                    length == len(matrix), f"{name} has {length} rows, but sets has {len(matrix)}"
+                )
+            positions = positions.to(matrix.device)
+            kept = np.ones(count, bool) if kept is None else kept
+            if self.skips_missing:
+                groups, lacking = skipping(groups, self.terms.pairing.separately)
+                skipped = torch.from_numpy(lacking & kept)
+                self._skip(matrix[skipped], positions[skipped])
+                kept = kept & ~lacking
+            if not kept.all():
+                groups = {name: column[kept] for name, column in group_columns(groups).items()}
+                matrix, positions = (part[torch.from_numpy(kept)] for part in (matrix, positions))
+            if len(matrix):
+                coded = Groups.from_values(groups, batch=batch).to(matrix.device)
+                self._look_for_copies(matrix, positions, coded, content, kept)
+                counts = Tally.count(
+                    matrix, positions, coded.codes, len(coded.names), self.comparisons
+                )
+                self.add(counts, coded.grouping)
+        self.notes += [text for text in dict.fromkeys(issued) if text not in self.notes]
 
     def as_counted(self, groups: Any) -> Any:
         """``groups`` cut into their bands, with their columns in the order expected."""
+        if self._real:  # a group of the calibration, such as NA, is no missing value
+            groups = {n: restated(c, real=self._real) for n, c in group_columns(groups).items()}
         return self._totals.in_expected_order(
             banded(groups, self.bands, required=not self._calibration)
         )
@@ -125,31 +164,45 @@ class Auditor:
             before = self._skipped
             self._skipped = Tally(*map(torch.add, before.parts, tally.parts)) if before else tally
 
-    def update_once_each(self, sets: Any, labels: Any, groups: Any, ids: Any = None) -> None:
-        """Count all the rows at once, but only one of those that share an id."""
-        with collecting() as issued:
-            check_row_order(sets=sets, labels=labels, groups=groups, ids=ids)
-            kept = None if ids is None else self.one_row_each(as_id_keys(ids))
-            rows = len(as_matrix(sets, "sets"))
-            require(kept is None or len(kept) == rows, f"ids must have {rows} rows, as sets has")
-            self._count(sets, labels, groups, kept, batch=False)
-        self.notes += issued
+    def _look_for_copies(
+        self,
+        sets: torch.Tensor,
+        labels: torch.Tensor,
+        groups: Groups,
+        content: Rows | Keys | None,
+        kept: NDArray[np.bool_],
+    ) -> None:
+        if self._copies is None:
+            return
+        labels, chances = labels.cpu(), None
+        if isinstance(content, Rows):
+            table = content.probabilities.cpu()[torch.from_numpy(kept)]
+            keys, true = content_keys(table), table.gather(1, labels.clamp(min=0)[:, None])[:, 0]
+            chances = true.where(labels >= 0, 1).numpy()
+        else:
+            keys = set_keys(sets.cpu().numpy()) if content is None else content[kept]
+        kinds = text_keys(map(fold, groups.names))[groups.codes.cpu()] + labels
+        self._copies.add(keys, kinds.numpy(), chances)
 
     def one_row_each(self, id_keys: torch.Tensor) -> NDArray[np.bool_]:
         """A mask of the rows to count, with a note if that is not all."""
-        kept = one_row_each(id_keys)
-        if not kept.all():
-            text = (
-                f"the {len(kept):,} rows have {kept.sum():,} ids. Rows of one person are not "
-                "independent, so one row of each id was picked at random, and only those count"
-            )
-            self.notes.append(WarningText("one_row_each", text))
+        kept, self._copies = one_row_each(id_keys), None  # equal rows with other ids are no copies
+        self.notes += [] if kept.all() else [one_row_each_note(kept)]
         return kept
 
+    def count_all(
+        self, sets: Any, labels: Any, groups: Any, ids: Any = None, rows: Rows | None = None
+    ) -> None:
+        check_row_order(sets=sets, labels=labels, groups=groups, ids=ids)
+        kept = None if ids is None else self.one_row_each(as_id_keys(ids))
+        count = len(as_matrix(sets, "sets"))
+        require(kept is None or len(kept) == count, f"ids must have {count} rows, as sets has")
+        self.count(sets, labels, groups, kept=kept, content=rows, batch=False)
+
     def look_for(self, calibration: Fingerprint, rows: Rows) -> None:
-        """Note which calibration rows are among these, for the report to warn of."""
-        _, found, count = self._reuse or (calibration, np.zeros(len(calibration.known), bool), 0)
-        self._reuse = calibration, found | calibration.found_in(rows), count + len(rows)
+        """Note which calibration rows are among these. An audit of those cannot pass."""
+        self._reuse = self._reuse or Reuse(calibration)
+        self._reuse.add(rows)
 
     def add(self, tally: Tally, groups: Sequence[str] | Grouping) -> None:
         """Add counts that were made for ``self.comparisons``, with the names of their groups."""
@@ -158,7 +211,6 @@ class Auditor:
     def report(self) -> AuditReport:
         """The report on all rows so far."""
         tally, grouping, notes = self._totals.total()
-        reused = self._reuse and self._reuse[0].reused_share(*self._reuse[1:])
         content = assess(
             tally,
             grouping,
@@ -167,7 +219,8 @@ class Auditor:
             self.terms,
             notes=self.notes + notes,
             calibration=self._calibration,
-            reused=reused,
+            reused=self._reuse.share() if self._reuse else 0.0,
+            copies=self._copies.times() if self._copies else 1.0,
             skipped=self._skipped,
         )
         return AuditReport(
@@ -196,6 +249,7 @@ def audit(
     min_coverage: float | None = None,
     max_referral: float | None = None,
     strict: bool = False,
+    accept_hollow: bool = False,
     bands: Bands | None = None,
     missing_group: str = "error",
 ) -> AuditReport:
@@ -206,7 +260,8 @@ def audit(
     crossed unless judged ``separately``. ``metrics`` is one metric or a list. With a ``closeness``
     (one number, or one for each metric's name) each gets the verdict ``"pass"``, ``"fail"`` or
     ``"inconclusive"``, read from an interval for the true gap at the given ``confidence``. So do
-    ``min_coverage`` and ``max_referral``. With ``strict``, useless sets cannot pass.
+    ``min_coverage`` and ``max_referral``. A pass that rests on useless sets is inconclusive
+    instead, unless you ``accept_hollow``. With ``strict``, so is an audit that judged nothing.
 
     Of rows that share one of the ``ids``, one counts. A ``reference_group`` is compared with each
     other group. ``bands`` cuts numbers into groups, as ``{"age": [25, 40]}`` does, and
@@ -230,8 +285,9 @@ def audit(
         min_coverage=min_coverage,
         max_referral=max_referral,
         strict=strict,
+        accept_hollow=accept_hollow,
         bands=bands,
         missing_group=missing_group,
     )
-    auditor.update_once_each(sets, labels, groups, ids)
+    auditor.count_all(sets, labels, groups, ids)
     return auditor.report()

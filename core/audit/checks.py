@@ -23,12 +23,13 @@ HOLLOW = (
     "uninformative_sets",
     "pass_by_referral",
     "few_decisions",
+    "constant_model",
 )
 """The codes of warnings which say that sets are fair, if at all, by being useless."""
 
 _NEARLY_ALL, _NEARLY_NONE, _MOST = 0.95, 0.01, 0.5
 _EMPTY_OVERALL, _EMPTY_IN_GROUP, _FEWEST_EMPTY = 0.02, 0.05, 10
-_FEW_DECISIONS = 0.05
+_FEW_DECISIONS, _SAME = 0.05, 0.001
 _ROWS_TO_JUDGE_SETS = 200
 _FALSE_ALARM = 1e-3
 # A score or a strategy may spend most of the calibration rows on learning.
@@ -83,7 +84,18 @@ def about_labels(
             "these comparisons cannot show unfairness",
         )
     labelled = int(tally.coverage().rows.sum())
-    if not labelled or included.mean() >= _NEARLY_ALL:
+    if included.mean() >= _NEARLY_ALL:
+        return
+    if (
+        rows >= _FEWEST_EMPTY
+        and included.any()
+        and np.minimum(included, 1 - included).max() <= _SAME
+    ):
+        held = listed([name for name, share in zip(classes, included, strict=True) if share > 0.5])
+        yield WarningText(
+            "constant_model", f"nearly every row gets the same set ({held}), which has no gap"
+        )
+    if not labelled:
         return
     coverage = float(tally.coverage().hits.sum()) / labelled
     prior = tally.label_rows.sum(dim=0).numpy() / labelled
@@ -93,7 +105,13 @@ def about_labels(
     if not coverage:
         text = "no set holds its true label. Check that sets and labels name the same classes"
         yield WarningText("uninformative_sets", text)
-    elif labelled == rows >= _ROWS_TO_JUDGE_SETS and coverage <= by_chance + 3 * error + ROUNDING:
+    elif (
+        labelled >= _ROWS_TO_JUDGE_SETS
+        and coverage <= by_chance + 3 * error + ROUNDING
+        and (
+            labelled == rows or not (labels_follow_decisions(tally) or labels_follow_groups(tally))
+        )
+    ):
         yield WarningText(
             "uninformative_sets",
             f"coverage is {coverage:.1%}, and the same sets dealt out at random would cover "
@@ -160,7 +178,7 @@ def _shares_differ(known: Array, totals: Array) -> bool:
 
 
 def about_predictor(
-    figures: Mapping[str, Any], calibration: Mapping[str, Any], reused: float | None, typical: bool
+    figures: Mapping[str, Any], calibration: Mapping[str, Any], reused: float, typical: bool
 ) -> Iterator[str]:
     """Compare an audit's figures with the summary of the predictor's calibration.
 
@@ -178,16 +196,9 @@ def about_predictor(
             f"{percent(1 - alpha)} to be chance: these rows are unlike its calibration rows, "
             "or its strategy promises less",
         )
-    sizes = {name: group["rows"] for name, group in figures["groups"].items()}
     if reused:
         yield WarningText(
             "reused_rows",
             f"about {reused:.0%} of the calibration rows are among these, so the audit flatters "
             "the predictor. Audit fresh rows",
-        )
-    elif len(sizes) > 1 and sizes == calibration["groups"]:
-        yield WarningText(
-            "same_group_sizes",
-            "every group has exactly as many rows as at calibration. If these are the calibration "
-            "rows, the audit is void: use fresh ones",
         )

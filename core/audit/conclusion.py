@@ -14,6 +14,13 @@ _RESTS_ON = {
     "uninformative_sets": "sets that are no better than chance",
     "pass_by_referral": "referrals, which the metric counts as if they were decisions",
     "few_decisions": "a decision that almost nobody gets",
+    "constant_model": "a model that tells no row from another",
+}
+_DOUBTS = {
+    "reused_rows": "these rows set the predictor's thresholds",
+    "repeated_rows": "the rows are copies of each other",
+    "low_coverage": "coverage is far below what the predictor promises",
+    "skipped_rows": "the rows without a group could change the verdict",
 }
 
 
@@ -23,19 +30,26 @@ def reasons(content: Mapping[str, Any]) -> list[str]:
     found = [
         _metric_reason(name, entry, sure)
         for name, entry in content["metrics"].items()
-        if entry["verdict"] == verdict
+        if entry["verdict"] == verdict and not entry.get("doubted")
     ]
     found += [
         _gate_reason(name, entry, sure)
         for name, entry in content.get("gates", {}).items()
-        if entry["verdict"] == verdict
+        if entry["verdict"] == verdict and not entry.get("doubted")
     ]
-    codes = dict(zip(content.get("warning_codes", ()), content["warnings"], strict=False))
-    if "strict" in codes:
-        found.append(f"{codes['strict'][0].upper()}{codes['strict'][1:]}.")
+    if verdict == INCONCLUSIVE and content["doubts"]:
+        found.append(f"Nothing can pass, since {why_no_pass(content['doubts'])}.")
+    elif verdict == INCONCLUSIVE and not found:
+        found.append("Nothing was judged: give a closeness or a gate.")
     if verdict == PASS and content.get("hollow"):
         found.append(f"This pass rests on {rests_on(content['hollow'])}.")
     return found
+
+
+def why_no_pass(doubts: Sequence[str]) -> str:
+    hollow = [code for code in doubts if code in _RESTS_ON]
+    causes = [_DOUBTS[code] for code in doubts if code in _DOUBTS]
+    return ", and ".join(causes + [f"a pass would rest on {rests_on(hollow)}"] * bool(hollow))
 
 
 def rests_on(hollow: Sequence[str]) -> str:

@@ -95,14 +95,6 @@ class Contrast(ABC):
         difference: Array = high - low
         return difference
 
-    def closeness_warning(self, closeness: float) -> str | None:
-        """A warning, if users who give this closeness probably mean another."""
-        return self.doubt(closeness)
-
-    def doubt(self, closeness: float) -> str | None:
-        """The earlier name of ``closeness_warning``, which subclasses may still override."""
-        return None
-
     def gap(self, counts: Counts) -> Array:
         """The observed gap; NaN if any group's rate is undefined."""
         rates = self.rates(counts)

@@ -16,7 +16,6 @@ from faircover.core.audit.pairing import Pairing
 from faircover.core.errors import require
 from faircover.core.interfaces.metric import FairnessMetric, SetMetric
 from faircover.core.registry.options import normalize
-from faircover.core.warnings import WarningText
 
 Closeness = float | Mapping[str, float]
 
@@ -127,9 +126,12 @@ def as_given(limits: Mapping[str, float], closeness: Closeness | None) -> Closen
     return float(closeness)
 
 
-def closeness_warnings(
-    metrics: Mapping[str, FairnessMetric], limits: Mapping[str, float]
-) -> list[str]:
-    """What the metrics have to say about a closeness that may be a slip."""
-    found = ((name, metrics[name].contrast.closeness_warning(c)) for name, c in limits.items())
-    return [WarningText("loose_closeness", f"{name}: {text}") for name, text in found if text]
+def check_ratios(metrics: Mapping[str, FairnessMetric], limits: Mapping[str, float]) -> None:
+    """A ratio's closeness is what it may fall short of 1, and is easily taken for the ratio."""
+    for name, c in limits.items():
+        require(
+            c <= 0.5 or not metrics[name].contrast.is_ratio,
+            f"a closeness of {c:g} would accept a {name} as low as {1 - c:.3g}, and the most is "
+            f"0.5. To require a ratio of at least {c:g}, give {1 - c:.3g}. The four-fifths rule "
+            "is 0.2",
+        )

@@ -1,5 +1,6 @@
 """Who is compared with whom: crossed groups or each attribute alone, and any reference group."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 from faircover.core.audit.bounds import Array
 from faircover.core.audit.contrast import Counts
 from faircover.core.data.columns import as_text, fold
-from faircover.core.data.groups import Grouping
+from faircover.core.data.groups import NOT_GIVEN, Grouping
 from faircover.core.errors import InputError, require
 from faircover.core.wording import listed
 
@@ -19,7 +20,8 @@ from faircover.core.wording import listed
 class Partition:
     """Groups to compare. The crossed group ``g`` is part of the group ``names[parts[g]]``.
 
-    Every pair is compared or, with a ``reference``, each other group with that one.
+    Every pair is compared or, with a ``reference``, each other group with that one. A crossed
+    group without a value of the ``attribute`` has the part ``len(names)``, and is in none.
     """
 
     names: tuple[str, ...]
@@ -83,12 +85,7 @@ class Pairing:
         if self.separately and len(grouping.columns) > 1:
             pairs = enumerate(zip(grouping.columns, grouping.values, strict=True))
             return [
-                Partition(
-                    tuple(f"{column}={value}" for value in values),
-                    combinations[:, c],
-                    column,
-                    references.get(c),
-                )
+                _of_attribute(column, values, combinations[:, c], references.get(c))
                 for c, (column, values) in pairs
             ]
         if not references:
@@ -105,6 +102,7 @@ class Pairing:
     def _reference_codes(self, grouping: Grouping) -> dict[int, int]:
         columns, codes = list(map(fold, grouping.columns)), {}
         for column, value in self.references.items():
+            column, value = _named(column, value, grouping)
             if fold(column) in columns:
                 position = columns.index(fold(column))
             elif len(columns) == 1 and (not column or grouping.is_unnamed):
@@ -132,7 +130,28 @@ class Pairing:
         return text + (f", between {against} and each other group" if against else "")
 
 
+def _named(column: str, value: str, grouping: Grouping) -> tuple[str, str]:
+    """Cut ``column=value`` anew, since either name may hold an equals sign of its own."""
+    text = f"{column}={value}".replace(" ", "").casefold()
+    for name, values in zip(grouping.columns, grouping.values, strict=True):
+        for known in values:
+            spellings = [f"{name}={known}", *[known] * (len(grouping.columns) == 1)]
+            if column and text in (own.replace(" ", "").casefold() for own in spellings):
+                return name, known
+    return column, value
+
+
+def _of_attribute(
+    column: str, values: Sequence[str], codes: Array, reference: int | None
+) -> Partition:
+    given = np.array(values) != NOT_GIVEN
+    require(given.any(), f"no row has a value of {column!r}, so its groups cannot be compared")
+    places = np.where(given, given.cumsum() - 1, given.sum())
+    names = tuple(f"{column}={value}" for value in values if value != NOT_GIVEN)
+    return Partition(names, places[codes], column, reference and int(places[reference]))
+
+
 def _column_and_value(item: Any) -> tuple[str, Any]:
-    column, equals, value = str(item).partition("=")
-    # A value such as "<=50K" holds an equals sign of its own.
-    return (column, value) if equals and column.strip("<>! ") else ("", item)
+    # The sign in a name such as "<=50K" or "Age >= 62" does not part the two.
+    column, *value = re.split(r"(?<![<>!])=", str(item), maxsplit=1)
+    return (column, value[0]) if value and column.strip() else ("", item)

@@ -7,7 +7,14 @@ import torch
 
 from faircover.core.audit.tally import Tally
 from faircover.core.data.columns import fold, natural_order
-from faircover.core.data.groups import JOINER, MAX_GROUPS, Grouping, group_columns, is_unnamed
+from faircover.core.data.groups import (
+    JOINER,
+    MAX_GROUPS,
+    NOT_GIVEN,
+    Grouping,
+    group_columns,
+    is_unnamed,
+)
 from faircover.core.errors import require
 from faircover.core.warnings import WarningText, first_few, warn
 
@@ -92,7 +99,7 @@ class GroupTotals:
                 "covers it",
             )
             for key, (_, values) in self._groups.items()
-            if key not in self._expected
+            if key not in self._expected and NOT_GIVEN not in values
         ]
         absent = [name for key, name in self._expected.items() if key not in self._groups]
         return absent, first_few(unseen)

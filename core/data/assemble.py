@@ -30,11 +30,11 @@ from faircover.core.data.inputs import (
     as_probabilities,
     is_one_score,
 )
+from faircover.core.data.misreading import check_logits, check_unnamed
 from faircover.core.data.rows import Graph, Rows
 from faircover.core.data.schema import Columns, Schema
 from faircover.core.data.ties import match_precision
 from faircover.core.errors import InputError, require
-from faircover.core.warnings import warn
 from faircover.core.wording import listed
 
 
@@ -52,17 +52,11 @@ class RowPicker:
     def pick(self, column: Any, argument: str) -> Any:
         length = len(column) if isinstance(column, Sized) else 1
         if length == self.count:
-            if (
-                self.nodes is not None
-                and length == len(self.every)
-                and (self.nodes.diff() < 0).any()
-            ):
-                warn(
-                    "row_order",
-                    f"nodes lists every node in another order, so {argument} can be read two ways. "
-                    "It was read in the order of nodes. If it is in the order of probabilities, "
-                    "leave nodes out",
-                )
+            require(
+                self.nodes is None or length != len(self.every) or (self.nodes.diff() > 0).all(),
+                f"nodes lists every node in another order, so {argument} can be read two ways. "
+                "Leave nodes out, and give every argument in the order of probabilities",
+            )
             return column
         if self.nodes is None or length != len(self.every):
             source = "probabilities" if self.nodes is None else "nodes"
@@ -195,7 +189,10 @@ def new_rows(
     else:
         check_width(as_matrix(numbers, "probabilities"), schema.classes, "probabilities")
         order = _order_at_prediction(schema, probabilities, named_classes)
-    matrix = match_precision(_in_class_order(numbers, order, logits), schema.tied_precision)
+    matrix = _in_class_order(numbers, order, logits, schema.columns)
+    if order is None and schema.columns.order and not is_one_score(numbers):
+        check_unnamed(matrix, schema.columns, schema.classes, named_classes)
+    matrix = match_precision(matrix, schema.tied_precision)
     picker = RowPicker(matrix, nodes)
     parts: dict[str, Any] = {}
     if groups is not None:
@@ -226,32 +223,30 @@ def in_shared_groups(first: Rows, second: Rows) -> tuple[Rows, Rows]:
     )
 
 
-def _in_class_order(probabilities: Any, order: Sequence[int] | None, logits: bool) -> Tensor:
+def _in_class_order(
+    probabilities: Any, order: Sequence[int] | None, logits: bool, known: Columns | None = None
+) -> Tensor:
+    numbers = as_numbers(probabilities, "probabilities")
+    if logits and numbers.dim() and len(numbers):
+        check_logits(numbers.reshape(len(numbers), -1), known)
     # Ordered first, since a softmax sums in the order of its columns.
-    return as_probabilities(
-        reordered(as_numbers(probabilities, "probabilities"), order or None), logits
-    )
+    return as_probabilities(reordered(numbers, order or None), logits)
 
 
 def _order_at_prediction(schema: Schema, table: Any, named_classes: bool) -> Sequence[int] | None:
+    if not hasattr(table, "columns"):
+        return None
     found, known = column_classes(table), schema.columns
-    if found and known.order and set(found) == set(known.names):
-        position = {name: column for column, name in enumerate(found)}
+    # Where the calibration's columns were numbers in another order, 0, 1, ... are names too.
+    names = found or tuple(map(str, table.columns))
+    if known.order and set(names) == set(known.names):
+        position = {name: column for column, name in enumerate(names)}
         return [position[known.names[column]] for column in known.order]
-    order = (
-        column_order(table, schema.classes, "probabilities") if hasattr(table, "columns") else None
-    )
+    order = column_order(table, schema.classes, "probabilities")
     if order is None and found and not named_classes:
         require(
             schema.classes == numbered_classes(len(found)),
             f"probabilities has the columns {listed(found)}, but calibration had "
             + listed(schema.classes),
-        )
-    if order is None and not named_classes and list(known.order) != sorted(known.order):
-        warn(
-            "column_order",
-            "the columns of probabilities name no class, and were taken for "
-            f"{listed(schema.classes)}"
-            f". At calibration they stood as {listed(known.names)}. Pass a data frame with names",
         )
     return order

@@ -12,19 +12,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from faircover.core.data.columns import (
-    MISSING_MARKERS,
     as_column,
     as_text,
     factorize,
     first_row,
     fold,
+    is_marker,
     missing_markers,
 )
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.frontend import frontend
-from faircover.core.warnings import warn
 
 MAX_CLASSES = 10_000
+_BITS = {"false": "0", "true": "1"}
 _USUAL_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y"))
 
 
@@ -63,7 +63,9 @@ def numbered_classes(count: int) -> tuple[str, ...]:
 def column_classes(table: Any) -> tuple[str, ...] | None:
     """The classes that a data frame's columns name, less a usual prefix that all share."""
     columns = list(getattr(table, "columns", ()))
-    if not columns or columns == list(range(len(columns))):
+    if list(map(str, columns)) == list(numbered_classes(len(columns))) and (
+        columns == list(range(len(columns)))
+    ):
         return None
     if columns == [f"column_{number}" for number in range(len(columns))]:  # polars' default
         return None
@@ -81,13 +83,12 @@ def column_order(table: Any, classes: tuple[str, ...], argument: str) -> list[in
     found = column_classes(table)
     if found is None:
         numbered = numbered_classes(len(classes))
-        if hasattr(table, "columns") and classes != numbered and set(classes) == set(numbered):
-            warn(
-                "column_order",
-                f"the columns of {argument} are numbered {_listing(numbered)}, and were taken by "
-                f"position for the classes {_listing(classes)}. If the numbers name classes, "
-                "reorder the columns; if not, pass a plain array",
-            )
+        require(
+            not hasattr(table, "columns") or classes == numbered or set(classes) != set(numbered),
+            f"the columns of {argument} are numbered {_listing(numbered)}, and the classes are "
+            f"{_listing(classes)}. If the numbers name classes, turn them into text; if they are "
+            "positions, pass a plain array",
+        )
         return None
     if not set(found).isdisjoint(classes) and not _by_loose_name(found, classes):
         missing = [name for name in classes if name not in found]
@@ -106,7 +107,8 @@ def _by_loose_name(columns: Sequence[str], classes: Sequence[str]) -> list[int] 
     """Match by words, whatever their case, less the words that all names start or end with."""
 
     def cores(names: Sequence[str], trimmed: bool) -> list[tuple[str, ...]]:
-        words = [re.findall(r"[^\W\d_]+|\d+|[<>=+-]", fold(name)) for name in names]
+        spelt = (_BITS.get(name, name) for name in map(fold, names))
+        words = [re.findall(r"[^\W\d_]+|\d+|[<>=+-]", name) for name in spelt]
         for end in (0, -1) if trimmed else ():
             while all(len(w) > 1 and w[end] == words[0][end] for w in words):
                 words = [w[1:] if end == 0 else w[:-1] for w in words]
@@ -184,11 +186,14 @@ def label_positions(
         if not any(name.lstrip("+-").replace(".", "", 1).isdigit() for name in classes):
             position |= {str(k): k for k in range(len(classes))}
             by_name = _by_loose_name(classes, numbered_classes(len(classes)))
-            if by_name and by_name != sorted(by_name):
-                warn(
-                    "column_order",
-                    f"{argument} are numbers, and were read as positions among the columns "
-                    f"{_listing(classes)}. If they match the numbers in those names, pass classes=",
+            if by_name and set(map(fold, classes)) == _BITS.keys():
+                position |= {str(bit): column for bit, column in enumerate(by_name)}
+            else:
+                require(
+                    not by_name or by_name == sorted(by_name),
+                    f"{argument} are numbers, which may be positions among the columns "
+                    f"{_listing(classes)}, or the numbers in those names. Give the classes' names "
+                    "instead, or put the columns in order",
                 )
         for truth, number in (("True", "1"), ("False", "0")):
             if number in position and fold(truth) not in position:
@@ -197,16 +202,10 @@ def label_positions(
     known = np.array([position.get(t or "", position.get(fold(t or ""), -1)) for t in texts], int)
     unknown = known < 0
     if optional:
-        unknown &= np.array([t is not None and fold(t) not in MISSING_MARKERS for t in texts], bool)
+        unknown &= np.array([t is not None and not is_marker(t) for t in texts], bool)
     if unknown.any():
         row = first_row(unknown[codes])
         raise RowError(argument, row, _unknown(texts[codes[row]], classes))
-    if markers := [name for name in missing_markers(classes) if name in texts]:
-        warn(
-            "missing_marker",
-            f"in {argument}, {' and '.join(map(repr, markers))} looks like a missing value, and "
-            "counts as a class. Rename it if it is one, or leave those rows out",
-        )
     return torch.from_numpy(known[codes])
 
 

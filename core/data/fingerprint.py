@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtrc
+from scipy.special import bdtrc, gammaln
 
 from faircover.core.data.noise import probability_keys, uniform
 from faircover.core.data.rows import Rows
@@ -28,23 +28,29 @@ def row_hashes(rows: Rows) -> NDArray[np.uint32]:
 class Fingerprint:
     """Some rows' smallest hashes, in base 64.
 
-    ``chance`` bounds the probability that a fresh row has a given one of them.
+    ``chance`` bounds the probability that a fresh row has a given one of them. Where nearly all
+    rows tie, ``total`` is the sum of all their hashes, which fresh rows would hardly give.
     """
 
     hashes: str
     chance: float = 0.0
+    total: str | None = None
 
     @classmethod
-    def of_calibration(cls, sample: Rows, rows: int) -> Self:
+    def of_calibration(cls, sample: Rows, rows: Rows) -> Self:
         """Keeps hashes that occur once, since a value that a tree gives often proves nothing.
 
-        ``sample`` holds all copies of its own rows, out of ``rows`` in all.
+        ``sample`` holds all copies of its own rows, out of ``rows``.
         """
         hashes, counts = np.unique(row_hashes(sample), return_counts=True)
         once, twice = hashes[counts == 1], int((counts == 2).sum())
         # The Good-Turing estimate, raised by three standard errors.
-        chance = 2 * (twice + 3 * math.sqrt(twice) + 3) / (rows * max(1, len(once)))
-        return cls(_encoded(once[:_CALIBRATION_HASHES]), chance)
+        chance = 2 * (twice + 3 * math.sqrt(twice) + 3) / (len(rows) * max(1, len(once)))
+        total = None
+        if 2 * len(once) < len(sample):
+            hashes = row_hashes(rows)
+            total = str(hashes.sum(dtype=np.uint64)) if _hardly_recurs(hashes) else None
+        return cls(_encoded(once[:_CALIBRATION_HASHES]), chance, total)
 
     @classmethod
     def of_population(cls, rows: Rows) -> Self:
@@ -72,6 +78,33 @@ class Fingerprint:
             hashes = hashes[hashes <= self.known[-1]]
         places = self.known.searchsorted(hashes).clip(max=len(self.known) - 1)
         return bool((self.known[places] != hashes).any())
+
+
+def _hardly_recurs(hashes: NDArray[np.uint32]) -> bool:
+    """No population makes these counts likelier than the one with just these shares."""
+    counts, rows = np.unique(hashes, return_counts=True)[1], len(hashes)
+    chance = gammaln(rows + 1) - gammaln(counts + 1).sum() + counts @ np.log(counts / rows)
+    return bool(chance < math.log(_FALSE_ALARM))
+
+
+class Reuse:
+    """Looks for a calibration's rows, batch by batch."""
+
+    def __init__(self, seen: Fingerprint) -> None:
+        self._seen, self._found = seen, np.zeros(len(seen.known), bool)
+        self._rows = self._total = 0
+
+    def add(self, rows: Rows) -> None:
+        hashes = row_hashes(rows)
+        self._found |= np.isin(self._seen.known, hashes)
+        self._rows += len(rows)
+        self._total += int(hashes.sum(dtype=np.uint64))
+
+    def share(self) -> float:
+        """The share of the calibration rows among those so far; 0 if chance explains it."""
+        if str(self._total) == self._seen.total:
+            return 1.0
+        return self._seen.reused_share(self._found, self._rows)
 
 
 def _encoded(hashes: NDArray[np.uint32]) -> str:

@@ -28,8 +28,11 @@ from faircover.core.warnings import warn
 
 MAX_GROUPS = 1024
 JOINER = " & "
+NOT_GIVEN = "(not given)"
+"""Stands for a missing value in a row that still counts for its other sensitive columns."""
 UNSEEN = "the group was not seen at calibration"
 _CODE = re.compile(r"[-+\d.]+|true|false|yes|no|y|n|t")
+_IF_REAL = "If it is a group, rename it or, in a file, name it with --not-missing"
 _BIN_IT = "A continuous column, or an id, is the usual cause: cut it into a few bands with bands="
 
 
@@ -102,12 +105,11 @@ class Grouping:
             # Words such as "female" vouch for a column. Codes such as 0 and 1 fit any.
             coded = all(_CODE.fullmatch(fold(value)) for value in values)
             renamed = fold(name) != fold(known) and not (is_unnamed(name) or is_unnamed(known))
-            if renamed and (coded or self.values.count(values) > 1):
-                warn(
-                    "column_order",
-                    f"the group column {name!r} was taken for {known!r} of the calibration. If "
-                    "that is right, give it that name",
-                )
+            require(
+                not (renamed and (coded or self.values.count(values) > 1)),
+                f"the group column {name!r} is not {known!r} of the calibration, and its values "
+                "cannot show whether it means the same. If it does, give it that name",
+            )
         return {name: table[name] for name in names}
 
 
@@ -229,13 +231,32 @@ def group_columns(groups: Any) -> dict[str, NDArray[Any]]:
 
 def lacks_group(groups: Any) -> NDArray[np.bool_]:
     """The rows in which some sensitive column is empty, or holds a marker such as ``NULL``."""
-    lacking = []
-    for column in group_columns(groups).values():
-        codes, distinct = factorize(column)
-        texts = [as_text(value) or "" for value in distinct]
-        markers = {"", *missing_markers([text for text in texts if text])}
-        lacking.append(np.array([text in markers for text in texts], bool)[codes])
-    return np.asarray(np.any(lacking, axis=0))
+    return np.asarray(np.any([_lacks(*item) for item in group_columns(groups).items()], axis=0))
+
+
+def skipping(groups: Any, separately: bool) -> tuple[dict[str, NDArray[Any]], NDArray[np.bool_]]:
+    """The columns with ``NOT_GIVEN`` for each missing value, and the rows to leave out.
+
+    Where each column is judged ``separately``, those are only the rows that lack them all.
+    """
+    table = group_columns(groups)
+    lacking = {name: _lacks(name, column) for name, column in table.items()}
+    for name, rows in lacking.items():
+        if rows.any():
+            table[name] = np.where(rows, NOT_GIVEN, table[name].astype(object))
+    return table, np.asarray((np.all if separately else np.any)(list(lacking.values()), axis=0))
+
+
+def _lacks(name: str, column: NDArray[Any]) -> NDArray[np.bool_]:
+    codes, distinct = factorize(column)
+    texts = [as_text(value) or "" for value in distinct]
+    markers = missing_markers([text for text in texts if text])
+    require(
+        not ("NA" in markers and "" in texts),
+        f"{name!r} has empty cells, so 'NA' there may be a group, such as North America. If it is "
+        f"missing too, empty it or, in a file, name it with --missing. {_IF_REAL}",
+    )
+    return np.array([not text or text in markers for text in texts], bool)[codes]
 
 
 def skips_missing(missing_group: str) -> bool:
@@ -288,10 +309,11 @@ def _code_column(name: str, column: NDArray[Any]) -> tuple[NDArray[np.int64], tu
             )
     values = natural_order(commonest.values())
     if markers := missing_markers(values):
-        warn(
-            "missing_marker",
-            f"in {name!r}, {' and '.join(map(repr, markers))} looks like a missing value, and "
-            "counts as a group. Rename it if it is one, or set missing_group='skip'",
+        raise RowError(
+            "groups",
+            first_row(np.isin(texts, markers)[codes]),
+            f"in {name!r}, {markers[0]!r} looks like a missing value. Leave such rows out by "
+            f"setting missing_group= to 'skip'. {_IF_REAL}",
         )
     position = {fold(value): code for code, value in enumerate(values)}
     return np.array([position[fold(text)] for text in texts], np.int64)[codes], tuple(values)

@@ -1,6 +1,4 @@
-"""Signs that rows are not independent draws from one population."""
-
-from collections.abc import Iterator
+"""Makes calibration rows independent draws from one population, or refuses them."""
 
 import numpy as np
 import torch
@@ -8,127 +6,165 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc, kolmogorov
 from torch import Tensor
 
+from faircover.core.data.copies import Copies
 from faircover.core.data.fingerprint import Fingerprint
 from faircover.core.data.noise import probability_keys
 from faircover.core.data.rows import Rows
-from faircover.core.warnings import WarningText
+from faircover.core.errors import InputError, require
+from faircover.core.warnings import WarningText, issue, warn
 
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 8192, 2**20
-# A sample drawn with replacement, as large as its source, has 37% of repeats and an effect of 2.
-_REPEATED_SHARE, _DESIGN_EFFECT = 0.45, 2.5
-_PURE_SHARE, _SURPRISE, _FEWEST_COPIED = 0.95, 15.0, 10
-_FALSE_ALARM, _CLEAR_DIFFERENCE = 1e-3, 0.03
-_COLUMNS_COMPARED, _NEARLY_ALL = 20, 0.9
+_FALSE_REFUSAL, _CLEAR_DIFFERENCE = 1e-4, 0.03
+_COLUMNS_COMPARED, _NEARLY_ALL, _FEWEST_EXPECTED = 20, 0.9, 20
+
+
+def _sample_size(rows: Rows) -> int:
+    return max(1000, min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // len(rows.classes)))
+
+
+def random_sample(rows: Rows) -> Rows:
+    """Some thousands of rows, each as likely as any other."""
+    if len(rows) <= (most := _sample_size(rows)):
+        return rows
+    picked = np.random.default_rng(0).choice(len(rows), most, replace=False)
+    return rows.take(torch.from_numpy(picked).to(rows.probabilities.device))
 
 
 def sample_with_copies(rows: Rows) -> Rows:
     """Some thousands of rows, picked by their values, so that equal rows are picked together."""
-    most = max(1000, min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // len(rows.classes)))
-    if len(rows) <= most:
+    if len(rows) <= (most := _sample_size(rows)):
         return rows
-    true = rows.probabilities.gather(1, rows.labels[:, None])[:, 0].cpu()
-    mixed = true.float().numpy().view(np.uint32) * np.uint32(0x9E3779B1)
+    mixed = _true_chances(rows).astype(np.float32).view(np.uint32) * np.uint32(0x9E3779B1)
     picked = np.flatnonzero(mixed <= np.uint32(2**32 * most // len(rows)))
     # A forest's few values are picked whole or not at all, and say nothing of the others.
     if not most / 2 <= len(picked) <= 2 * most:
-        picked = np.arange(0, len(rows), len(rows) // most)
+        return random_sample(rows)
     return rows.take(torch.from_numpy(picked).to(rows.probabilities.device))
 
 
-def repeated_ids(rows: Rows) -> Iterator[str]:
-    if rows.id_keys is not None and (repeats := len(rows) - len(rows.id_keys.unique())):
-        yield WarningText(
-            "repeated_rows",
-            f"{repeats:,} of {len(rows):,} rows repeat an earlier id. The promises assume "
-            "independent rows, so keep one row for each person or case",
-        )
+def _true_chances(rows: Rows) -> NDArray[np.floating]:
+    return rows.probabilities.gather(1, rows.labels[:, None])[:, 0].cpu().numpy()
 
 
-def copied_rows(sample: Rows) -> Iterator[str]:
-    """Copies share their label and group too, where rows in one leaf of a tree do not."""
-    keys = probability_keys(sample.probabilities).cpu().numpy()
-    top = sample.probabilities.argmax(dim=1).cpu().numpy()
-    _, first, codes, sizes = np.unique(keys * 16384 + top, True, True, True)
-    tied = sizes > 1
-    if tied.sum() < _FEWEST_COPIED:
-        return
-    kinds = sample.labels.cpu().numpy()
-    if sample.known_groups is not None:
-        kinds = kinds + len(sample.classes) * sample.groups.codes.cpu().numpy()
-    pure = tied & (np.bincount(codes, kinds != kinds[first][codes]) == 0)
-    true = sample.probabilities.gather(1, sample.labels[:, None])[:, 0].cpu().numpy()[first]
-    repeats = (sizes - 1) * pure
-    surprise = -float(repeats @ np.log(true.clip(0.01)))
-    many = repeats.sum() >= _REPEATED_SHARE * len(sample)
-    effect = 1 + float(repeats @ sizes) / len(sample)
-    if (
-        sizes[pure].sum() >= _PURE_SHARE * sizes[tied].sum()
-        and surprise >= _SURPRISE
-        and (many or effect >= _DESIGN_EFFECT)
-    ):
-        yield WarningText(
-            "repeated_rows",
-            f"about {repeats.sum() / len(sample):.0%} of the rows are copies of another, with its "
-            "label and group. The promises assume independent rows, so keep one row for each "
-            "person or case",
-        )
+def content_keys(probabilities: Tensor) -> NDArray[np.int64]:
+    """Equal for rows with equal probabilities."""
+    return (probability_keys(probabilities) * 16384 + probabilities.argmax(dim=1)).cpu().numpy()
 
 
-def shared_rows(labelled: Rows, sample: Rows, unlabelled: Rows) -> Iterator[str]:
-    """Labelled rows that stand among the unlabelled ones too would count twice."""
-    seen = Fingerprint.of_calibration(sample, len(labelled))
-    if seen.reused_share(seen.found_in(unlabelled), len(unlabelled)) > _NEARLY_ALL:
-        yield WarningText(
-            "repeated_rows",
-            "the labelled rows seem to be among the unlabelled ones too. The promises assume "
-            "independent rows, so leave them out there",
-        )
+def _kinds(rows: Rows) -> NDArray[np.int64]:
+    labels, groups = rows.with_labels().labels, rows.known_groups
+    return (labels + (1 + len(rows.classes)) * (groups.codes if groups else 0)).cpu().numpy()
 
 
-def one_row_each(id_keys: Tensor) -> NDArray[np.bool_]:
+def one_row_each(id_keys: Tensor, order: NDArray[np.int64] | None = None) -> NDArray[np.bool_]:
     """A mask of one row for each id, picked at random since the order may follow the outcome."""
     keys = id_keys.cpu().numpy()
-    order = np.random.default_rng(0).permutation(len(keys))
+    order = np.random.default_rng(0).permutation(np.arange(len(keys)) if order is None else order)
     mask = np.zeros(len(keys), bool)
     mask[order[np.unique(keys[order], return_index=True)[1]]] = True
     return mask
 
 
-def unlike_populations(labelled: Rows, unlabelled: Rows) -> Iterator[str]:
+def one_row_each_note(kept: NDArray[np.bool_], kind: str = "rows") -> str:
+    return WarningText(
+        "one_row_each",
+        f"the {len(kept):,} {kind} have {kept.sum():,} ids. Rows of one person are not "
+        "independent, so one row of each id was picked at random, and only those count",
+    )
+
+
+def independent(rows: Rows) -> Rows:
+    """One row of each id or, without ids, of each lot of rows that are certainly copies."""
+    labelled = rows.known_labels is not None
+    if rows.id_keys is not None:
+        if np.diff(np.sort(keys := rows.id_keys.cpu().numpy())).all():
+            return rows
+        # In a fixed order first, so that the pick does not depend on that of the file.
+        order = np.lexsort([_kinds(rows), content_keys(rows.probabilities), keys])
+        kept = one_row_each(rows.id_keys, order)
+        issue([one_row_each_note(kept, "rows" if labelled else "unlabelled rows")])
+        return rows.take(torch.from_numpy(kept).to(rows.id_keys.device))
+    if not (labelled and _are_copies(sample_with_copies(rows))):
+        return rows
+    content = np.column_stack([rows.probabilities.cpu().numpy(), _kinds(rows)])
+    firsts = np.unique(content, axis=0, return_index=True)[1]
+    warn(
+        "one_row_each",
+        f"{len(rows) - len(firsts):,} of {len(rows):,} rows are copies of another, with its label "
+        "and group, and were left out. If each row is another person or case, say so with ids=",
+    )
+    return rows.take(torch.from_numpy(firsts).to(rows.probabilities.device))
+
+
+def _are_copies(sample: Rows) -> bool:
+    chances, copies = _true_chances(sample), Copies()
+    if np.diff(np.sort(chances)).all():
+        return False
+    copies.add(content_keys(sample.probabilities), _kinds(sample), chances)
+    return copies.share_their_labels()
+
+
+def apart_from(labelled: Rows, unlabelled: Rows) -> Rows:
+    """The unlabelled rows, less any that are labelled too, which would count twice."""
+    if labelled.id_keys is not None and unlabelled.id_keys is not None:
+        shared = torch.isin(unlabelled.id_keys, labelled.id_keys)
+        if count := int(shared.sum()):
+            require(
+                count < len(shared),
+                "every unlabelled row has the id of a labelled one. Give other rows, or their "
+                "own ids",
+            )
+            warn("one_row_each", f"left out: {count:,} unlabelled rows with a labelled row's id")
+        return unlabelled.take(~shared) if count else unlabelled
+    seen = Fingerprint.of_calibration(sample_with_copies(labelled), labelled)
+    require(
+        seen.reused_share(seen.found_in(unlabelled), len(unlabelled)) <= _NEARLY_ALL,
+        "the labelled rows are among the unlabelled ones too, and would count twice. Leave them "
+        "out there, or give both lots ids=",
+    )
+    return unlabelled
+
+
+def check_alike(labelled: Rows, unlabelled: Rows) -> None:
     """Compare the groups' shares by chi-square, and the probabilities by Kolmogorov-Smirnov."""
-    table = np.stack([rows.groups.sizes().cpu().numpy() for rows in (labelled, unlabelled)])
-    present = table.sum(axis=0) > 0
-    shares = table / table.sum(axis=1, keepdims=True)
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0))[:, present] / table.sum()
-    # Groups of a row or two would make the approximation cry wolf.
-    counted = expected.min(axis=0) >= 5
-    statistic = ((table[:, present] - expected) ** 2 / expected)[:, counted].sum()
-    group = int(np.abs(shares[0] - shares[1]).argmax())
-    found = None
-    if counted.any() and chdtrc(counted.sum(), statistic) < _FALSE_ALARM / 2:
-        found = (
-            f"the group {labelled.groups.names[group]!r} is {shares[0, group]:.1%} of the "
-            f"labelled rows and {shares[1, group]:.1%} of the others"
+    if found := _other_groups(labelled, unlabelled) or _other_scores(labelled, unlabelled):
+        raise InputError(
+            f"the labelled and the unlabelled rows clearly differ: {found}. No promise could hold "
+            "for both. Label a random sample of all rows, not only those who were approved, say, "
+            "or leave out unlabelled= for a promise about rows like the labelled ones"
         )
+
+
+def _other_groups(labelled: Rows, unlabelled: Rows) -> str | None:
+    table = np.stack([rows.groups.sizes().cpu().numpy() for rows in (labelled, unlabelled)])
+    shares = table / table.sum(axis=1, keepdims=True)
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    # In a small group the approximation is poor this far out in the tail.
+    counted = expected.min(axis=0) >= _FEWEST_EXPECTED
+    statistic = ((table - expected)[:, counted] ** 2 / expected[:, counted]).sum()
+    if not counted.any() or chdtrc(counted.sum(), statistic) >= _FALSE_REFUSAL:
+        return None
+    group = int(np.abs(shares[0] - shares[1]).argmax())
+    return (
+        f"the group {labelled.groups.names[group]!r} is {shares[0, group]:.1%} of the "
+        f"labelled rows and {shares[1, group]:.1%} of the others"
+    )
+
+
+def _other_scores(labelled: Rows, unlabelled: Rows) -> str | None:
     columns = range(len(labelled.classes))[::-1][:_COLUMNS_COMPARED]
     scale = np.sqrt(1 / (1 / len(labelled) + 1 / len(unlabelled)))
-    for column in columns if found is None else ():
+    for column in columns:
         a, b = (np.sort(r.probabilities[:, column].cpu().numpy()) for r in (labelled, unlabelled))
-        both = np.concatenate([a, b])
+        # Tied scores that were stored with other precision are the same scores.
+        both = np.concatenate([a, b]).astype(np.float64) + 1e-6
         below = (part.searchsorted(both, side="right") / len(part) for part in (a, b))
         distance = float(np.abs(np.subtract(*below)).max())
         if distance > _CLEAR_DIFFERENCE and (
-            kolmogorov(scale * distance) < _FALSE_ALARM / 2 / len(columns)
+            kolmogorov(scale * distance) < _FALSE_REFUSAL / len(columns)
         ):
-            found = (
+            return (
                 f"the probability of {labelled.classes[column]!r} averages {a.mean():.3f} in the "
                 f"labelled rows and {b.mean():.3f} in the others, and is spread differently"
             )
-            break
-    if found:
-        yield WarningText(
-            "unlike_unlabelled",
-            f"the labelled and the unlabelled rows clearly differ: {found}. Coverage then holds "
-            "only for rows like the labelled ones, and the gap for rows like the others, or for "
-            "neither. Labels may exist only for some, such as those who were approved",
-        )
+    return None

@@ -14,7 +14,6 @@ from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.data.columns import as_array, as_column, as_text, first_row
 from faircover.core.data.noise import text_keys
 from faircover.core.errors import InputError, RowError, require
-from faircover.core.warnings import warn
 
 SUM_SLACK_PER_CLASS = 0.005
 _FLOAT_SLACK = 1e-6
@@ -74,15 +73,6 @@ def as_probabilities(values: Any, logits: bool) -> Tensor:
         _reject(matrix, ~matrix.isfinite(), "is not a finite number", "Mend the row or remove it")
     in_range = lowest >= -RANGE_SLACK and highest <= 1 + RANGE_SLACK
     if logits:
-        if (
-            in_range
-            and len(matrix) >= 10
-            and (single or (matrix.sum(dim=1) - 1).abs().max() < 1e-3)
-        ):
-            warn(
-                "not_logits",
-                "these are read as logits, but they lie from 0 to 1, as probabilities do",
-            )
         if single:
             return of_log_odds(matrix)
         # In float32 an overconfident softmax saturates, and cumulative scores tie at 1.

@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from faircover.core.data.alignment import check_row_order
 from faircover.core.data.assemble import in_shared_groups, labelled_rows, new_rows, read_columns
 from faircover.core.data.bands import Bands, banded
-from faircover.core.data.groups import Groups, group_columns, lacks_group
+from faircover.core.data.groups import NOT_GIVEN, Groups, skipping
+from faircover.core.data.independence import apart_from, check_alike, independent, random_sample
 from faircover.core.data.inputs import id_column_name
+from faircover.core.data.misreading import check_calibration, profiled
 from faircover.core.data.rows import Rows
 from faircover.core.data.schema import Columns, Schema
 from faircover.core.data.unlabelled import Unlabelled
@@ -17,16 +20,20 @@ from faircover.core.errors import InputError, RowError, require
 from faircover.core.warnings import warn
 from faircover.core.wording import counted
 
-_SKIPPED = "(skipped for lack of a group)"
-
 
 @dataclass(frozen=True)
 class Intake:
+    """``named_classes`` says that the user listed them, and ``own_order`` that the caller knows
+    the columns to be those of the labels, as a trainer does.
+    """
+
     rows: Rows
     id_column: str = "id"
     columns: Columns = field(default_factory=Columns)
     unlabelled: Rows | None = None
     complete: bool = False
+    named_classes: bool = False
+    own_order: bool = False
 
     @classmethod
     def of(
@@ -41,18 +48,24 @@ class Intake:
         logits: bool,
         bands: Bands,
         skip_missing: bool,
+        separately: bool = False,
         **inputs: Any,
     ) -> Self:
-        """``inputs`` are the ids, the features and the graph."""
+        """``inputs`` are the ids, the features and the graph. ``separately`` is ``skipping``'s."""
         check_row_order(probabilities=probabilities, labels=labels, groups=groups)
         require(groups is not None or not bands, "bands= needs the numbers to cut, as groups=")
         named = classes is not None
         classes, columns = read_columns(probabilities, labels, classes, positive_class)
-        groups = _marked(banded(groups, bands), skip_missing)
+        groups = _marked(banded(groups, bands), skip_missing, separately)
         rows = labelled_rows(
             probabilities, labels, groups, classes=classes, logits=logits, **inputs
         )
-        intake = cls(_without_marked(rows, "row"), id_column_name(inputs.get("ids")), columns)
+        intake = cls(
+            _without_marked(rows, "row"),
+            id_column_name(inputs.get("ids")),
+            columns,
+            named_classes=named,
+        )
         if unlabelled is None:
             return intake
         require(
@@ -69,7 +82,7 @@ class Intake:
             more = new_rows(
                 Schema(classes, None, id_column, tuple(rows.features or ()), columns=columns),
                 unlabelled.probabilities,
-                _marked(banded(unlabelled.groups, bands), skip_missing),
+                _marked(banded(unlabelled.groups, bands), skip_missing, separately),
                 named_classes=named,
                 logits=logits,
                 ids=unlabelled.ids,
@@ -88,6 +101,19 @@ class Intake:
         rows, more = in_shared_groups(intake.rows, _without_marked(more, "unlabelled row"))
         return replace(intake, rows=rows, unlabelled=more, complete=unlabelled.complete)
 
+    def screened(self, logits: bool) -> Self:
+        """Rows on which a promise can rest: read rightly, independent, and of one population."""
+        require(len(self.rows), "there are no rows to calibrate on")
+        rows, more = independent(self.rows), self.unlabelled
+        sample = random_sample(rows)
+        if not self.own_order:
+            check_calibration(sample, self.columns, logits=logits, named=self.named_classes)
+        if more:
+            more = more if self.complete else apart_from(rows, independent(more))
+            check_alike(rows, more)
+        columns = profiled(self.columns, sample, logits)
+        return replace(self, rows=rows, unlabelled=more, columns=columns)
+
 
 def warn_of_skipped(count: int, kind: str = "row") -> None:
     warn(
@@ -97,20 +123,23 @@ def warn_of_skipped(count: int, kind: str = "row") -> None:
     )
 
 
-def _marked(groups: Any, skip_missing: bool) -> Any:
-    """Give the rows without a group one of their own, until every argument has been lined up."""
-    if groups is None or not skip_missing or not (lacking := lacks_group(groups)).any():
+def _marked(groups: Any, skip_missing: bool, separately: bool) -> Any:
+    """Give the rows to leave out a group of their own, until every argument has been lined up."""
+    if groups is None or not skip_missing:
         return groups
-    table = {name: column.astype(object) for name, column in group_columns(groups).items()}
-    for column in table.values():
-        column[lacking] = _SKIPPED
-    return table
+    table, lacking = skipping(groups, separately)
+    if not lacking.any():
+        return table
+    return {name: np.where(lacking, NOT_GIVEN, c.astype(object)) for name, c in table.items()}
 
 
 def _without_marked(rows: Rows, kind: str) -> Rows:
-    if rows.known_groups is None or _SKIPPED not in (values := rows.groups.grouping.values[0]):
+    if not rows.known_groups or not all(NOT_GIVEN in v for v in rows.groups.grouping.values):
         return rows
-    kept = rows.groups.memberships[:, 0] != values.index(_SKIPPED)
+    marks = [values.index(NOT_GIVEN) for values in rows.groups.grouping.values]
+    kept = (rows.groups.memberships != rows.groups.memberships.new_tensor(marks)).any(dim=1)
+    if kept.all():
+        return rows
     warn_of_skipped(int((~kept).sum()), kind)
     rows = rows.take(kept)
     groups = Groups.from_values(rows.groups.to_columns())

@@ -30,9 +30,9 @@ def probability_keys(probabilities: Tensor) -> Tensor:
     table = probabilities.cpu().numpy()
     narrow = table.astype(np.float32, copy=False)
     bits = narrow.view(np.uint32)
-    mixed = bits >> np.uint32(15)
-    mixed ^= bits
-    keys = np.einsum("ij,ij->i", mixed, mixed).astype(np.int64)
+    folded = bits >> np.uint32(15)
+    folded ^= bits
+    keys = np.einsum("ij,ij->i", folded, folded).astype(np.int64)
     if narrow is not table and not bits.all():
         keys += (np.where(bits == 0, table, 0.0).view(np.int64) >> 29).sum(axis=1)
     return torch.from_numpy(keys).to(probabilities.device)
@@ -44,7 +44,7 @@ def uniform(keys: Tensor, seed: int, stream: int = 0) -> Tensor:
     if keys.shape == (1,):  # a service's single row, for which arrays cost more than they save
         draw = ((_mix_one(int(keys) ^ salt) >> 12) + 0.5) * 2.0**-52
         return keys.new_full((1,), draw, dtype=torch.float64)
-    bits = _mix(keys.cpu().numpy().view(np.uint64) ^ np.uint64(salt))
+    bits = mixed(keys.cpu().numpy().view(np.uint64) ^ np.uint64(salt))
     bits >>= np.uint64(12)
     draws = bits.view(np.int64).astype(np.float64)
     draws += 0.5
@@ -52,7 +52,7 @@ def uniform(keys: Tensor, seed: int, stream: int = 0) -> Tensor:
     return torch.from_numpy(draws).to(keys.device)
 
 
-def _mix(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def mixed(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The output function of SplitMix64 (Steele, Lea and Flood 2014)."""
     bits = keys + np.uint64(_GOLDEN)
     for shift, factor in _ROUNDS:

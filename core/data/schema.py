@@ -14,12 +14,15 @@ class Columns:
     """How the probabilities were laid out.
 
     ``names`` are the columns as they came, and ``order`` gives each class's place among them.
-    With ``one_score`` there was one column, of the second class.
+    With ``one_score`` there was one column, of the second class. ``moments`` describe each class's
+    named column, and ``unit_share`` bounds the share of log-odds that lie from 0 to 1.
     """
 
     names: tuple[str, ...] = ()
     order: tuple[int, ...] = ()
     one_score: bool = False
+    moments: tuple[tuple[float, ...], ...] = ()
+    unit_share: float | None = None
 
 
 @dataclass(frozen=True)

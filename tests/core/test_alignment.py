@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from simulated import draw, warning_codes, write_table
 
-from faircover import Auditor, ConformalPredictor, FaircoverWarning, InputError, Unlabelled, audit
+from faircover import Auditor, ConformalPredictor, InputError, Unlabelled, audit
 from faircover.files.held_out import calibrate_file, read_held_out
 
 P, Y, G = draw(2000, classes=2)
@@ -43,35 +43,24 @@ CALLS = ("audit", "auditor", "calibrate", "predict", "own audit", "ids", "unlabe
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_the_same_index_in_another_order_is_named(shuffled, call):
-    with warning_codes() as codes:
-        calls(shuffled, shuffled.sex.sort_index())[call]()
-    assert "row_order" in codes
-    other = shuffled.sex.sample(frac=1, random_state=1)
-    with pytest.raises(InputError, match="in other positions"):
-        calls(shuffled, other)[call]()
+def test_the_same_index_in_another_order_is_refused(shuffled, call):
+    sex = shuffled.sex
+    for other in (sex.sort_index(), sex.sample(frac=1, random_state=1)):
+        with pytest.raises(InputError, match="in other positions"):
+            calls(shuffled, other)[call]()
 
 
 @pytest.mark.parametrize("call", CALLS)
 def test_aligned_rows_raise_no_alarm(shuffled, call):
     with warning_codes() as codes:
         calls(shuffled, shuffled.sex)[call]()
-    assert "row_order" not in codes
+    assert set(codes) <= {"not_monotone"}
 
 
 def test_a_fresh_frame_beside_a_subset_is_fine(shuffled):
     subset = shuffled.iloc[:1000]
     sets = pd.DataFrame(subset[[0, 1]].to_numpy() > 0.2)
     assert audit(sets, subset.y, subset.sex, PARITY).warnings == []
-
-
-def test_a_warning_of_row_order_is_in_the_report_and_stops_a_strict_pass(shuffled):
-    with pytest.warns(FaircoverWarning):
-        report = audit(
-            shuffled[[0, 1]] > 0.3, shuffled.y, shuffled.sex.sort_index(), PARITY, 0.2, strict=True
-        )
-    assert report.metrics[PARITY]["verdict"] == "pass"
-    assert (report.verdict, report.warning_codes[0]) == ("inconclusive", "row_order")
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
@@ -96,24 +85,44 @@ def test_probability_columns_are_matched_by_name(frame, classes, names):
             assert (predictor.predict(second)[:, order] == expected).all()
 
 
-def test_numbered_columns_in_another_order_are_matched_or_warned_of():
-    turned = pd.DataFrame({1: P[:, 1], 0: P[:, 0]})
-    predictor = ConformalPredictor(score="lac").calibrate(turned, Y)
-    expected = predictor.predict(turned)
-    assert (predictor.predict(pd.DataFrame({"0": P[:, 0], "1": P[:, 1]})) == expected).all()
-    with warning_codes() as codes:  # a frame made from an array has these numbers too
-        predictor.predict(pd.DataFrame(P))
-    assert codes == ["column_order"]
+@pytest.mark.parametrize("names", [(0, 1), (False, True)])
+@pytest.mark.parametrize("labels", [Y, Y == 1], ids=["numbers", "booleans"])
+def test_columns_named_by_numbers_or_booleans_are_matched_by_name(names, labels):
+    straight = pd.DataFrame(dict(zip(names, P.T, strict=True)))
+    frames = (straight, straight.iloc[:, ::-1])
+    expected = ConformalPredictor().calibrate(P, Y).predict(P)
+    for first in frames:
+        predictor = ConformalPredictor().calibrate(first, labels)
+        order = [predictor.classes_.index(str(name)) for name in names]
+        for second in frames:
+            assert (predictor.predict(second)[:, order] == expected).all()
 
 
-def test_an_array_after_a_file_whose_columns_were_sorted_is_warned_of(tmp_path):
+def test_numbered_columns_beside_classes_in_another_order_are_refused():
+    with pytest.raises(InputError, match="If the numbers name classes"):
+        ConformalPredictor(classes=[1, 0]).calibrate(pd.DataFrame(P), Y)
+
+
+def test_an_array_after_a_file_whose_columns_were_sorted_must_show_its_order(tmp_path):
     table = write_table(tmp_path / "rows.csv", P, Y, G, classes="ba")
-    predictor = calibrate_file(ConformalPredictor(score="lac"), read_held_out(table, label="label"))
+    predictor = calibrate_file(ConformalPredictor(), read_held_out(table, label="label"))
     predictor = ConformalPredictor.from_dict(predictor.to_dict())
-    with warning_codes() as codes:
-        predictor.predict(P)
-        predictor.predict(pd.DataFrame({"b": P[:, 0], "a": P[:, 1]}))
-    assert codes == ["column_order"]
+    for rows in (P, P[:3], P[0].tolist()):
+        with pytest.raises(InputError, match="stood as b, a"):
+            predictor.predict(rows)
+    expected = predictor.predict(pd.DataFrame({"b": P[:, 0], "a": P[:, 1]}))
+    assert (predictor.predict(P[:, ::-1]) == expected).all()
+    assert (predictor.predict({"b": P[0, 0], "a": P[0, 1]}) == expected[0]).all()
+
+
+def test_an_array_whose_rows_show_another_order_is_refused():
+    p, y, _ = draw(6000)
+    frame = pd.DataFrame(p, columns=list("wxyz"))
+    predictor = ConformalPredictor().calibrate(frame[:3000], frame.columns[y[:3000]])
+    with pytest.raises(InputError, match="Pass a data frame"):
+        predictor.predict(frame[3000:][list("xwzy")].to_numpy())
+    assert (predictor.predict(p[3000:]) == predictor.predict(frame[3000:])).all()
+    assert predictor.predict(p[y == 2]).any()  # other rows, in the right order
 
 
 def test_group_columns_are_matched_by_name_in_any_letter_case():
@@ -122,13 +131,13 @@ def test_group_columns_are_matched_by_name_in_any_letter_case():
     predictor.calibrate(P, Y, pd.DataFrame({"sex": sex, "race": race}))
     expected = predictor.predict(P, pd.DataFrame({"sex": sex, "race": race}))
     assert (predictor.predict(P, pd.DataFrame({"Race": race, "Sex": sex})) == expected).all()
-    with pytest.warns(FaircoverWarning, match="'gender' was taken for 'sex'"):
+    with pytest.raises(InputError, match="'gender' is not 'sex'"):
         predictor.predict(P, pd.DataFrame({"race": race, "gender": sex}))
 
 
 def test_a_permutation_of_all_nodes_can_be_read_two_ways():
     predictor, nodes = ConformalPredictor(score="lac"), np.random.default_rng(0).permutation(2000)
-    with pytest.warns(FaircoverWarning, match="two ways"):
+    with pytest.raises(InputError, match="two ways"):
         predictor.calibrate(P, Y, nodes=nodes)
     predictor.calibrate(P, Y, nodes=np.arange(2000))
     predictor.calibrate(P, Y, nodes=nodes[:1000])

@@ -87,6 +87,7 @@ def test_an_inconclusive_audit_says_how_many_rows_would_decide():
             [*groups] * times,
             "demographic_parity",
             0.1,
+            accept_hollow=True,
         )
 
     needed = report(1).metrics["demographic_parity"]["rows_to_decide"]
@@ -117,10 +118,11 @@ def test_batches_add_up_to_the_whole():
 def test_a_predictor_is_audited_under_its_own_criterion():
     predictor = ConformalPredictor(0.1, "aps", "fair", "demographic_parity", 0.2, [1, 2])
     predictor.calibrate(P, Y, G)
-    expected = audit(predictor.predict(P), Y, G, "demographic_parity", 0.2, positive_labels=[1, 2])
-    found = predictor.audit(P, Y, G).to_dict()
-    assert found | {"predictor": None, "warnings": [], "warning_codes": []} == expected.to_dict()
-    assert expected.metrics["demographic_parity"]["within_closeness"]
+    terms = {"metrics": "demographic_parity", "closeness": 0.2, "positive_labels": [1, 2]}
+    p, y, g = draw(3000, seed=9)
+    expected = audit(predictor.predict(p), y, g, **terms)
+    assert predictor.audit(p, y, g).to_dict() | {"predictor": None} == expected.to_dict()
+    assert predictor.audit(P, Y, G).metrics["demographic_parity"]["within_closeness"]
 
 
 def test_a_calibrated_group_that_is_absent_from_the_audit_stops_a_pass():

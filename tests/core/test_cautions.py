@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from simulated import draw, most
 
-from faircover import ConformalPredictor, FaircoverWarning, InputError, audit
+from faircover import ConformalPredictor, InputError, audit
 
 P, Y, G = draw(3000)
 NEW = draw(3000, seed=1)
@@ -49,16 +49,37 @@ def test_renamed_groups_are_noticed():
 
 
 @pytest.mark.parametrize(("mark", "text"), [(1, "4.00 of the 4 labels"), (0, "no set holds")])
-def test_useless_sets_pass_with_a_warning(mark, text):
+def test_useless_sets_pass_only_on_request(mark, text):
     report = audit(np.full(P.shape, mark), Y, G, **PARITY)
-    assert report.verdict == "pass"
+    assert report.verdict == report.metrics["demographic_parity"]["verdict"] == "inconclusive"
     assert text in report.warnings[-1]
+    assert "Nothing can pass, since a pass would rest on" in report.conclusion()
+    accepted = audit(np.full(P.shape, mark), Y, G, **PARITY, accept_hollow=True)
+    assert accepted.verdict == "pass"
+    assert "This pass rests on" in accepted.conclusion()
 
 
-def test_four_fifths_given_as_the_closeness():
-    assert "give 0.2" in PLAIN.audit(*NEW, metrics="disparate_impact", closeness=0.8).warnings[0]
-    with pytest.warns(FaircoverWarning, match="give 0.2"):
-        ConformalPredictor(0.1, "aps", "fair", "disparate_impact", 0.8).calibrate(P, Y, G)
+@pytest.mark.parametrize("metric", ["demographic_parity", "decision_parity", "referral_parity"])
+def test_one_decision_for_everyone_cannot_pass_even_without_labels(metric):
+    report = audit(np.tile([0, 1], (3000, 1)), None, G, metric, 0.1)
+    assert (report.verdict, "constant_model" in report.doubts) == ("inconclusive", True)
+
+
+def test_a_verdict_that_cannot_be_trusted_is_inconclusive_but_a_failure_stands():
+    shifted = np.where(np.arange(3000) % 2, NEW[1], NEW[0].argmin(axis=1))
+    for rows, doubt in (((P, Y, G), "reused_rows"), ((NEW[0], shifted, NEW[2]), "low_coverage")):
+        report = PLAIN.audit(*rows, **PARITY, accept_hollow=True)
+        assert (report.verdict, report.doubts) == ("inconclusive", [doubt])
+        assert PLAIN.audit(*rows, metrics="demographic_parity", closeness=0.01).verdict == "fail"
+    assert PLAIN.audit(P, Y, G).verdict is None
+
+
+@pytest.mark.parametrize("metric", ["disparate_impact", "decision_ratio"])
+def test_four_fifths_given_as_the_closeness_is_refused(metric):
+    with pytest.raises(InputError, match=r"give 0\.2"):
+        PLAIN.audit(*NEW, metrics=metric, closeness=0.8)
+    with pytest.raises(InputError, match=r"give 0\.2"):
+        ConformalPredictor(0.1, "aps", "certified", metric, {metric: 0.8})
 
 
 def test_a_failure_beside_an_empty_cell_names_its_pair():

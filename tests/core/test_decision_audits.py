@@ -23,7 +23,8 @@ def simulated_verdicts(metric, closeness, chances, runs=200, rows=(600, 300)):
             [random.choice(3, n, p=p) for n, p in zip(rows, chances, strict=True)]
         )
         sets, labels = np.array([DENY, REFER, APPROVE])[kinds], random.integers(2, size=len(kinds))
-        verdicts.append(audit(sets, labels, groups, metric, closeness, positive_labels=[1]).verdict)
+        terms = {"positive_labels": [1], "accept_hollow": True}  # the labels are mere noise
+        verdicts.append(audit(sets, labels, groups, metric, closeness, **terms).verdict)
     return verdicts
 
 
@@ -43,7 +44,7 @@ CHANCES = [[0.5, 0.2, 0.3], [0.5, 0.3, 0.2]]
 def test_false_verdicts_are_rare_and_clear_cases_are_decided(metric, gap):
     verdicts = simulated_verdicts(metric, gap, CHANCES)
     assert max(verdicts.count("pass"), verdicts.count("fail")) <= most(len(verdicts), 0.025)
-    for closeness, verdict in ((2 * gap, "pass"), (gap / 4, "fail")):
+    for closeness, verdict in ((1.5 * gap, "pass"), (gap / 4, "fail")):
         assert set(simulated_verdicts(metric, closeness, CHANCES, 3, (9000, 9000))) == {verdict}
 
 
@@ -147,18 +148,61 @@ def test_a_gate_at_its_limit_is_rarely_decided(gate, limit):
     assert max(verdicts.count("pass"), verdicts.count("fail")) <= most(runs, 0.025)
 
 
-def test_swapped_columns_and_a_constant_score_stop_a_strict_or_gated_audit():
+def test_swapped_columns_and_a_constant_score_cannot_pass():
     terms = {"metrics": "referral_parity", "closeness": 0.3}
-    assert audit(SETS[:, ::-1], Y, G, **terms).verdict == "pass"
+    assert audit(SETS[:, ::-1], Y, G, **terms).verdict == "inconclusive"
     assert audit(SETS[:, ::-1], Y, G, **terms, min_coverage=0.88).verdict == "fail"
-    assert audit(SETS[:, ::-1], Y, G, **terms, strict=True).verdict == "inconclusive"
     for constant in (REFER, DENY):
-        report = audit(np.tile(constant, (12_000, 1)), Y, G, **terms)
-        assert report.verdict == "pass"
-        assert "This pass rests on" in report.conclusion()
-        assert audit(np.tile(constant, (12_000, 1)), Y, G, **terms, strict=True).verdict != "pass"
-    assert audit(SETS, Y, G, **terms, strict=True).verdict == "pass"
-    assert audit(SETS, Y, G, strict=True).verdict == "inconclusive"
+        assert audit(np.tile(constant, (12_000, 1)), Y, G, **terms).verdict == "inconclusive"
+    assert audit(SETS, Y, G, **terms).verdict == "pass"
+    assert (audit(SETS, Y, G).verdict, audit(SETS, Y, G, strict=True).verdict) == (
+        None,
+        "inconclusive",
+    )
+
+
+def test_each_attribute_is_judged_on_the_rows_that_have_it():
+    random = np.random.default_rng(0)
+    race, has_sex = random.choice(["a", "b"], 12_000), random.random(12_000) < 0.5
+    groups = {"race": race, "sex": np.where(has_sex, random.choice(["f", "m"], 12_000), None)}
+    approved = random.random(12_000) < np.where(has_sex, 0.5, np.where(race == "a", 0.8, 0.2))
+    sets, terms = np.column_stack([~approved, approved]), {"missing_group": "skip"}
+    report = audit(sets, None, groups, "decision_parity", 0.1, separately=True, **terms)
+    alone = audit(sets, None, race, "decision_parity", 0.1)
+    assert report.verdict == alone.verdict == "fail"
+    assert report.metrics["decision_parity"]["gap"] == alone.metrics["decision_parity"]["gap"]
+    assert list(report.groups) == ["race=a", "race=b", "sex=f", "sex=m"]
+    assert report.groups["sex=f"]["rows"] + report.groups["sex=m"]["rows"] == has_sex.sum()
+    assert report.skipped == {"rows": (~has_sex).sum(), "could_change_verdict": False}
+    # A pass on race cannot vouch for the half whose sex is unknown.
+    assert audit(sets, None, groups, "decision_parity", 0.4, separately=True, **terms).doubts == [
+        "skipped_rows"
+    ]
+
+
+@pytest.mark.parametrize("metric", ["demographic_parity", "decision_parity"])
+def test_a_rule_for_all_is_certified_on_the_rows_that_have_each_attribute(metric):
+    score, labels, race = scores(20_000, shift=2.0)
+    random = np.random.default_rng(0)
+    # Sex is known only where race makes no difference to the score.
+    known = np.abs(score - 0.3) < 0.1
+    groups = {"race": race, "sex": np.where(known, random.choice(["f", "m"], 20_000), None)}
+    terms = {"separately": True, "missing_group": "skip", "positive_labels": [1]}
+    predictor = ConformalPredictor(0.1, "lac", "certified", metric, 0.15, **terms)
+    with warning_codes():
+        sets = predictor.calibrate(score, labels, groups).predict(score)
+    assert predictor.summary().rows == 20_000
+    assert audit(sets, labels, race, metric, positive_labels=[1]).metrics[metric]["gap"] <= 0.15
+
+
+@pytest.mark.parametrize("column", ["Age >= 62", "a=b"])
+def test_a_reference_group_may_have_an_equals_sign_in_its_name(column):
+    groups = {column: np.where(G[0] == G, "no", "<=50K")}
+    for given, name in ((f"{column}=no", "no"), (f"{column}=<=50K", "<=50K"), ("<=50K", "<=50K")):
+        report = audit(SETS, Y, groups, "referral_parity", 0.3, reference_group=given)
+        assert report.metrics["referral_parity"]["comparisons"][0]["reference"] == name
+    with pytest.raises(InputError, match="needs a metric"):
+        audit(SETS, Y, groups, reference_group="no")
 
 
 def test_the_rows_that_would_decide_do_so_with_the_stated_power():
@@ -223,14 +267,14 @@ def test_skipped_rows_outside_the_cell_could_change_predictive_parity():
         audit(sets, labels, np.r_[groups, [group] * 5000], "predictive_parity", 0.08, **terms)
         for group in (np.nan, 1)
     )
-    assert (skipped.verdict, placed.verdict) == ("pass", "fail")
+    assert (skipped.verdict, placed.verdict) == ("inconclusive", "fail")
     assert skipped.skipped["could_change_verdict"]
 
 
 def test_labels_that_depend_on_the_group_withhold_only_the_figures_that_pool_groups():
     labels = np.where((G[0] == G) | (np.arange(12_000) % 20 == 0), Y, None)
     terms = {"metrics": "equal_opportunity", "closeness": 0.9, "min_coverage": 0.5}
-    report = audit(np.tile(REFER, (12_000, 1)), labels, G, **terms)
+    report = audit(np.tile(REFER, (12_000, 1)), labels, G, **terms, accept_hollow=True)
     assert "selective_labels" in report.warning_codes
     assert report.gates["coverage"]["verdict"] == "inconclusive"
     assert report.metrics["equal_opportunity"]["verdict"] == "pass"

@@ -201,11 +201,6 @@ def test_predicting_before_calibrating_is_refused():
         ConformalPredictor().predict(P)
 
 
-def test_probabilities_given_as_logits_are_doubted():
-    with pytest.warns(FaircoverWarning, match="as probabilities do"):
-        ConformalPredictor(logits=True).calibrate(P, Y)
-
-
 @pytest.mark.parametrize("score", ["aps", "lac", "raps", "saps"])
 @pytest.mark.parametrize(
     "settings", [{}, {"strategy": "per_group"}, {"strategy": "per_class"}, FAIR]
@@ -228,9 +223,16 @@ def test_tied_float32_probabilities_keep_their_sets_through_text():
     assert ConformalPredictor.from_dict(predictor.to_dict()).predict(TIED).all()
 
 
-def test_repeated_ids_are_doubted():
-    with pytest.warns(FaircoverWarning, match="300 of 400 rows repeat an earlier id"):
-        ConformalPredictor().calibrate(P, Y, ids=np.arange(400) % 100)
+def test_the_default_score_follows_the_classes_and_the_criterion():
+    p, y, g = draw(4000, classes=2)
+    two, one = (ConformalPredictor().calibrate(given, y) for given in (p, p[:, 1]))
+    assert (two.predict(p) == one.predict(p[:, 1])).all()
+    assert two.decide([[0.993, 0.007]]).tolist() == ["0"]
+    p, y, g = draw(4000)
+    assert ConformalPredictor().calibrate(p, y).predict(p)[np.arange(4000), p.argmax(axis=1)].all()
+    assert not ConformalPredictor(score="aps").calibrate(p, y).predict(p).any(axis=1).all()
+    fair = ConformalPredictor(0.1, None, "fair", "demographic_parity", 0.3).calibrate(p, y, g)
+    assert fair.summary().score == "aps"
 
 
 def test_a_split_of_rows_that_share_one_key_is_still_random():

@@ -54,7 +54,7 @@ def _curves_among(
     partition: Partition, rows: Rows, table: Array, labels: Array, criterion: Criterion
 ) -> list[Curve]:
     codes = partition.parts.astype(np.int16)[rows.groups.codes.cpu().numpy()]
-    by_group = codes.argsort(kind="stable")
+    by_group = codes.argsort(kind="stable")[: np.count_nonzero(codes < len(partition.names))]
     columns: dict[tuple[int | None, bool], tuple[Array, Array, list[Array], list[Array]]] = {}
     curves, all_labelled = [], bool((labels >= 0).all())
     for comparison in criterion.comparisons:

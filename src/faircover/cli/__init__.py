@@ -3,6 +3,7 @@
 import signal
 import sys
 import traceback
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
@@ -20,11 +21,19 @@ from faircover.cli.predict import predict
 from faircover.cli.run import run
 from faircover.cli.streams import guarded_streams
 from faircover.cli.study import study
-from faircover.core.errors import InputError, PluginError
+from faircover.core.errors import InputError, PluginError, require
 
 
 class _Command(TyperCommand):
     """A command whose errors name its own flags, and not Python's arguments."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # The parser would keep the last value of an option that is given twice.
+        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for option, times in given.items():
+            repeatable = option.multiple or getattr(option, "is_flag", False)
+            require(times == 1 or repeatable, f"give {option.opts[0]} once")
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
         try:

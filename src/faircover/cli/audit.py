@@ -25,13 +25,15 @@ def audit(
         float | None, Option(help="Also require that at most this share is referred.")
     ] = None,
     strict: Annotated[
-        bool, Option("--strict", help="Give no pass to useless sets, or with nothing judged.")
+        bool, Option("--strict", help="Be inconclusive if nothing was judged.")
     ] = False,
+    accept_hollow: o.AcceptHollow = False,
     confidence: Annotated[float, Option(help="The confidence of intervals and verdicts.")] = 0.95,
     predictor: Annotated[
         Path | None,
         Option(help="A saved predictor: it gives the criterion, and the sets if FILE has none."),
     ] = None,
+    judge: o.Judge = None,
     set_column: Annotated[
         str | None, Option(help="A column of labels joined by |, instead of in_<class> columns.")
     ] = None,
@@ -73,7 +75,7 @@ def audit(
       faircover audit new.csv --label label --predictor predictor.json --html audit.html
       faircover audit vendor.csv --label outcome --group sex --set-column offered
       faircover audit loans.csv --group sex --decision-column outcome --refer-value review \\
-          --metric decision_ratio --closeness 0.2 --positive-label approve --strict
+          --metric decision_ratio --closeness 0.2 --positive-label approve
     """
     check_outputs([html], [file, predictor])
     heading = o.heading(html, outcome, title=title, period=period, owner=owner)
@@ -97,6 +99,8 @@ def audit(
             min_coverage=min_coverage,
             max_referral=max_referral,
             strict=strict,
+            accept_hollow=accept_hollow,
+            judge=judge,
             decision_column=decision_column,
             refer_values=refer_value or (),
             probability=probability,

@@ -18,7 +18,7 @@ def calibrate(
     group: o.Group = None,
     id_column: o.Id = None,
     feature: o.Feature = None,
-    score: o.ScoreOrDefault = None,
+    score: o.Score = None,
     strategy: o.Strategy = "marginal",
     alpha: o.Alpha = 0.1,
     metric: o.Metric = None,
@@ -91,6 +91,7 @@ def calibrate(
             probability=probability,
             positive_class=positive_class,
             missing_group=missing_group or "error",
+            separately=predictor.keeps_partial_rows,
             options=o.read_options(context.params),
             progress=progress,
         )

@@ -31,7 +31,7 @@ def compare(
     ] = None,
     id_column: o.Id = None,
     feature: o.Feature = None,
-    score: o.ScoreOrDefault = None,
+    score: o.Score = None,
     alpha: o.Alpha = 0.1,
     positive_label: o.PositiveLabel = None,
     splits: o.Splits = 10,
@@ -87,15 +87,13 @@ def compare(
         folder.make()
     check_outputs([plot, html, *((out / _REPORT, out / _RESULTS) if out else ())], [file])
 
-    from faircover.experiments.compare import DEFAULT_CLOSENESS, compare_rows, with_default_score
+    from faircover.experiments.compare import DEFAULT_CLOSENESS, compare_rows
     from faircover.experiments.method import Method
     from faircover.experiments.planning import list_resamplings
     from faircover.files.held_out import read_held_out
 
     with working() as progress:
-        method = Method(
-            score or "aps", alpha=alpha, metric=metric, positive_labels=positive_label or None
-        )
+        method = Method(score, alpha=alpha, metric=metric, positive_labels=positive_label or None)
         resamplings = list_resamplings(splits, calibration_size, rows, unlabelled_rows)
         held_out = read_held_out(
             file,
@@ -110,10 +108,7 @@ def compare(
             options=o.read_options(context.params),
             progress=progress,
         )
-        pool = held_out.to_rows(logits, seed)
-        method = (
-            method if score else with_default_score(method, pool, held_out.source.layout.one_score)
-        )
+        pool = held_out.to_intake(logits, seed).screened(logits).rows
         report = compare_rows(
             pool, method, resamplings, closeness or DEFAULT_CLOSENESS, strategy, progress
         )

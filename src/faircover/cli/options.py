@@ -47,10 +47,12 @@ Classes = Annotated[
 ]
 Logits = Annotated[bool, Option("--logits", help="Those columns hold logits.")]
 
-Score = Annotated[str, Option(help="A score, with any options: raps:penalty=0.01,k_reg=2.")]
-ScoreOrDefault = Annotated[
+Score = Annotated[
     str | None,
-    Option(help="A score, with any options. By default aps, or lac for decisions on two classes."),
+    Option(
+        help="A score, with any options: raps:penalty=0.01,k_reg=2. By default lac for two "
+        "classes, and aps for more."
+    ),
 ]
 Strategy = Annotated[str, Option(help="A strategy; `faircover plugins` lists them.")]
 Alpha = Annotated[float, Option(help="The share of sets that may miss the true label.")]
@@ -74,6 +76,13 @@ ReferenceGroup = Annotated[
 MissingGroup = Annotated[
     str | None, Option(help="For a row without a group: error (the default) or skip.")
 ]
+AcceptHollow = Annotated[
+    bool, Option("--accept-hollow", help="Let useless sets pass, such as full or constant ones.")
+]
+Judge = Annotated[
+    str | None,
+    Option(help="Whose sets count where the two differ: file or predictor.", metavar="WHOSE"),
+]
 Probability = Annotated[
     str | None, Option(help="With two classes: the one column of scores.", metavar="COLUMN")
 ]
@@ -84,12 +93,7 @@ UnlabelledFile = Annotated[
     Path | None, Option(help="Further rows, with the same columns but no label.", metavar="FILE")
 ]
 PositiveLabel = Annotated[
-    list[str] | None,
-    Option(
-        "--positive-label",
-        "--positive-labels",
-        help="A label whose gap counts. Repeatable; all labels by default.",
-    ),
+    list[str] | None, Option(help="A label whose gap counts. Repeatable; all labels by default.")
 ]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="Fixes every random choice.")]
 Splits = Annotated[int, Option(help="How many random calibration and test splits to average.")]
@@ -163,6 +167,6 @@ def limits(given: list[str] | None) -> float | dict[str, float] | None:
         values = {name.strip(): float(number) for name, _, number in parts}
     except ValueError as error:
         raise InputError(f"--closeness takes a number or METRIC=NUMBER ({error})") from error
-    if "" in values and len(values) > 1:
-        raise InputError("give --closeness once for all metrics, or as METRIC=NUMBER for each")
+    if len(values) < len(parts) or ("" in values and len(values) > 1):
+        raise InputError("give --closeness once for all metrics, or as METRIC=NUMBER once for each")
     return values.get("", values or None)

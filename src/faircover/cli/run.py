@@ -35,7 +35,7 @@ def run(
         bool, Option("--keep-sensitive", help="Use the sensitive columns as features too.")
     ] = False,
     model: Annotated[str, Option(help="A backend, with any options: gcn:hidden=128.")] = "gcn",
-    score: o.Score = "aps",
+    score: o.Score = None,
     strategy: o.Strategy = "marginal",
     alpha: o.Alpha = 0.1,
     metric: o.Metric = None,

@@ -14,8 +14,9 @@ from faircover.core.audit.criterion import check_closeness
 from faircover.core.data.assemble import labelled_rows, read_columns
 from faircover.core.data.classes import class_names
 from faircover.core.data.columns import as_text
+from faircover.core.data.intake import Intake
 from faircover.core.data.rows import Rows
-from faircover.core.decisions import are_decisions, default_score
+from faircover.core.decisions import default_score
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.interfaces.score import Score
@@ -71,7 +72,7 @@ def compare(
     ``rows`` plans for other numbers of calibration rows: each is drawn from these with
     replacement, and all of these then test. ``unlabelled_rows`` are given too, where they help.
     """
-    method = Method(score or "aps", alpha=alpha, metric=metric, positive_labels=positive_labels)
+    method = Method(score, alpha=alpha, metric=metric, positive_labels=positive_labels)
     resamplings = list_resamplings(splits, calibration_size, rows, unlabelled_rows)
     require(groups is not None, "compare needs each row's group: pass groups=")
     probabilities = probabilities.cpu() if isinstance(probabilities, Tensor) else probabilities
@@ -80,14 +81,11 @@ def compare(
         named, columns = read_columns(probabilities, labels, named, as_text(positive_class))
         inputs = {"logits": logits, "seed": seed, "ids": ids, "features": features}
         pool = labelled_rows(probabilities, labels, groups, classes=named, **inputs)
-        method = method if score else with_default_score(method, pool, columns.one_score)
+        pool = (
+            Intake(pool, columns=columns, named_classes=classes is not None).screened(logits).rows
+        )
         report = compare_rows(pool, method, resamplings, closeness, strategies, progress)
     return report.with_warnings(issued)
-
-
-def with_default_score(method: Method, rows: Rows, one_score: bool) -> Method:
-    decides = are_decisions(rows.classes, one_score, resolve_metrics(method.metric))
-    return replace(method, score=default_score(decides))
 
 
 def compare_rows(
@@ -99,6 +97,7 @@ def compare_rows(
     progress: Progress,
 ) -> CompareReport:
     """``compare`` on rows that are checked already."""
+    method = replace(method, score=method.score or default_score(len(rows.classes), True))
     values = sorted({check_closeness(c, math.inf) for c in np.atleast_1d(closeness).tolist()})
     require(resolve_metrics(method.metric), "compare needs a metric whose gap it can measure")
     auditor = replace(method, closeness=max(values, default=None)).auditor(rows.classes)
@@ -106,22 +105,36 @@ def compare_rows(
     first = resamplings[0]
     calibration_rows = first.calibration_rows(len(rows))
 
-    results, advice, skipped, problems, tried = [], [], [], [], []
+    results, advice, tried = [], [], []
+    skipped: list[dict[str, Any]] = []
+    problems: list[InputError] = []
     for spec in strategies or _registered():
+        errors: dict[float | None, InputError] = {}
         try:
             strategy = registry.resolve("strategy", spec)
-            own_rows = rows if strategy.uses_features else replace(rows, features=None)
-            for value in values if strategy.uses_criterion else [None]:
+        except InputError as error:
+            if strategies:
+                raise
+            skipped.append({"strategy": spec, "closeness": None, "reason": str(error)})
+            continue
+        own_rows = rows if strategy.uses_features else replace(rows, features=None)
+        levels = values if strategy.uses_criterion else [None]
+        for value in levels:
+            try:
                 tried.append(trial := replace(method, strategy=strategy, closeness=value))
                 own = [_result(Evaluation.of([own_rows], trial, r, progress)) for r in resamplings]
                 results += own
                 if first.drawn and strategy.uses_criterion:
                     advice.append(advise(own_rows, trial, first, own, progress))
-        except InputError as error:
+            except InputError as error:
+                errors[value] = error
+        if errors and len(errors) == len(levels):
+            errors = {None: errors[levels[-1]]}
             if strategies:
-                raise
-            skipped.append({"strategy": spec, "reason": str(error)})
-            problems.append(error)
+                raise errors[None]
+        name = spec if isinstance(spec, str) else registry.describe("strategy", strategy)
+        skipped += [{"strategy": name, "closeness": c, "reason": str(e)} for c, e in errors.items()]
+        problems += errors.values()
     if not results:
         raise problems[0]
     first.check_used_by(tried)

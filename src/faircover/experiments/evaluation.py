@@ -11,11 +11,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from faircover.core.audit.assessment import without_passes
 from faircover.core.audit.bounds import Array
 from faircover.core.audit.comparison import Comparison
 from faircover.core.audit.contrast import ROUNDING, Difference
 from faircover.core.audit.tally import Tally
-from faircover.core.audit.verdict import INCONCLUSIVE, overall_verdict
+from faircover.core.audit.verdict import INCONCLUSIVE, PASS, overall_verdict
 from faircover.core.data.rows import Rows
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.warnings import warning_fields, warnings_in
@@ -105,6 +106,7 @@ class Evaluation:
                 verdicts = {training["verdicts"][name] for training in trainings}
                 entry["verdict"] = verdicts.pop() if len(verdicts) == 1 else INCONCLUSIVE
             content["verdict"] = overall_verdict(m["verdict"] for m in content["metrics"].values())
+            content = without_passes(content | {"doubts": []}, content["doubts"])
         if self.further:
             content["every_metric"] = gaps.metric_gaps(self.means, self.further)
         return content | {
@@ -137,6 +139,28 @@ class Evaluation:
             "metrics": {name: entry["gap"] for name, entry in content["metrics"].items()},
             "verdicts": {name: entry["verdict"] for name, entry in content["metrics"].items()},
         }
+
+
+def as_hollow(content: dict[str, Any], code: str) -> dict[str, Any]:
+    """The result of ``Evaluation.to_dict``, for a model that the sets alone do not give away."""
+    if code in content["hollow"]:
+        return content
+
+    def doubted(verdict: str | None) -> str | None:
+        return INCONCLUSIVE if verdict == PASS else verdict
+
+    seeds = [
+        own
+        | {
+            "verdict": doubted(own["verdict"]),
+            "verdicts": {k: doubted(v) for k, v in own["verdicts"].items()},
+        }
+        for own in content["per_seed"]
+    ]
+    return without_passes(content, [code]) | {
+        "hollow": [*content["hollow"], code],
+        "per_seed": seeds,
+    }
 
 
 def _coverage_gap_interval(tally: Tally, level: float) -> list[float] | None:

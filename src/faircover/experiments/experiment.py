@@ -13,7 +13,7 @@ from faircover.core.errors import require
 from faircover.core.interfaces.backend import Backend, Progress, Split, TrainingSettings
 from faircover.core.interfaces.dataset import NodeData
 from faircover.core.warnings import WarningText, first_few, warning_fields, warnings_in
-from faircover.experiments.evaluation import Evaluation
+from faircover.experiments.evaluation import Evaluation, as_hollow
 from faircover.experiments.method import Method, Resampling
 from faircover.experiments.top_label import constant_model_warnings, over_seeds, point_figures
 from faircover.experiments.training import Trained, pool_rows, train, validation_rows
@@ -62,7 +62,9 @@ class Experiment:
             if name not in evaluated["groups"]
         ]
         own = [text for trained in self.trainings for text in trained.warnings]
-        own += constant_model_warnings(self.pools)
+        if constant := constant_model_warnings(self.pools):
+            own += constant
+            evaluated = as_hollow(evaluated, "constant_model")
         points, validations = self._top_label
         each = zip(evaluated["per_seed"], points, validations, strict=True)
         positives = [self.data.classes[label] for label in self._positives]

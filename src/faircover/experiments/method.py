@@ -7,6 +7,7 @@ from typing import Any, Self
 from faircover.core.audit.auditor import Auditor
 from faircover.core.audit.comparison import resolve_metrics
 from faircover.core.audit.criterion import Closeness
+from faircover.core.decisions import default_score
 from faircover.core.errors import require
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
@@ -20,7 +21,7 @@ BASELINE = "marginal"
 class Method:
     """A predictor's arguments. The metric is always reported, and enforced where it can be."""
 
-    score: str | Score = "aps"
+    score: str | Score | None = None
     strategy: str | Strategy = BASELINE
     alpha: float = 0.1
     metric: Any = None
@@ -60,6 +61,12 @@ class Method:
             closeness=self.closeness,
             positive_labels=self.positive_labels,
         )
+
+    def for_classes(self, classes: int) -> Self:
+        """With the default score named, so that methods which are compared all use the same."""
+        if self.score is not None:
+            return self
+        return replace(self, score=default_score(classes, self.predictor().strategy.uses_criterion))
 
     def baseline(self) -> Self:
         """The same request under one pooled threshold."""

@@ -109,8 +109,6 @@ def resample(
         sums.index_add_(0, test, values.values.double())
         tested[test] += 1
         splits.append(figures(values.tally(comparisons), comparisons))
-        # Copies among drawn rows are how the draw works, and no fault of the user's rows.
-        returned = [w for w in returned if not resampling.drawn or code_of(w) != "repeated_rows"]
         warnings.append(returned + issued)
     progress(task, resampling.splits, resampling.splits)
     summary, total = predictor.summary(), replace(nothing, values=sums)

@@ -30,7 +30,7 @@ def run(
     model: str | Backend | Callable[..., Any] = "gcn",
     *,
     groups: Any = None,
-    score: str | Score = "aps",
+    score: str | Score | None = None,
     strategy: str | Strategy = BASELINE,
     alpha: float = 0.1,
     metric: Any = None,
@@ -78,6 +78,7 @@ def run(
     name, trainer = model_name(backend), partial(train, keep=save is not None)
     with collecting() as issued:
         nodes = load_data(data, groups)
+        method = method.for_classes(len(nodes.classes))
         chosen = choose_split(nodes, split, settings.seed)
         check_before_training(nodes, chosen.split, method, resampling)
         require(

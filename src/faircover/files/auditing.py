@@ -1,21 +1,27 @@
 """The audit of a file of sets, in memory that does not grow with the rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
+import polars as pl
 import torch
+from numpy.typing import NDArray
 
 from faircover.core.audit.auditor import Auditor
+from faircover.core.audit.comparison import resolve_metrics
 from faircover.core.audit.report import AuditReport
 from faircover.core.data.classes import class_names
 from faircover.core.data.columns import fold
 from faircover.core.data.inputs import as_id_keys
-from faircover.core.errors import require
+from faircover.core.data.rows import Rows
+from faircover.core.errors import InputError, require
 from faircover.core.interfaces.backend import Progress, no_progress
+from faircover.core.interfaces.metric import SetMetric
 from faircover.core.predictor import ConformalPredictor
-from faircover.core.warnings import WarningText, collecting
+from faircover.core.warnings import collecting
 from faircover.core.wording import listed
 from faircover.files.columns.class_columns import PROBABILITY_PREFIX
 from faircover.files.columns.group_columns import find_groups
@@ -23,7 +29,7 @@ from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.predicting import TablePredictor, open_for
-from faircover.files.set_sources import ReadSets, Witness, WrittenSets
+from faircover.files.set_sources import JudgedSets, Sets, WrittenSets
 
 
 def audit_file(
@@ -37,6 +43,7 @@ def audit_file(
     refer_values: Sequence[str] = (),
     classes: Sequence[str] | None = None,
     predictor: ConformalPredictor | None = None,
+    judge: str | None = None,
     prefix: str = PROBABILITY_PREFIX,
     probability: str | None = None,
     id_column: str | None = None,
@@ -52,12 +59,13 @@ def audit_file(
 
     A ``predictor`` supplies the classes, and the groups and the criterion unless they are given.
     If the file has no sets, it predicts them from the columns ``<prefix><class>``. If it has
-    both, the report warns where they disagree.
+    sets or decisions other than the predictor's, ``judge`` must say ``"file"`` or ``"predictor"``.
     """
     require(set_column or set_joiner is None, "--set-joiner needs --set-column")
     require(decision_column or not refer_values, "--refer-value needs --decision-column")
     require(not (set_column and decision_column), "give --set-column or --decision-column")
     require(predictor or not probability, "--probability needs --predictor, to make sets from it")
+    require(predictor or not judge, "--judge needs --predictor")
     with collecting() as warnings:
         known = [
             label,
@@ -90,65 +98,64 @@ def audit_file(
             )
             auditor = predictor.auditor(**terms)
         else:
-            strict = bool(terms.get("strict"))
-            auditor = Auditor(classes or written.classes(label, groups, prefix, strict), **terms)
-        read_sets, witness = _sources(
-            written, auditor, predictor, groups, prefix, id_column, probability
-        )
-        if predictor and not written.exist(auditor.classes):
-            written.warn_of_unread_decisions([label, *groups])
+            metrics = resolve_metrics(terms.get("metrics")).values()
+            of_referrals = "max_referral" in terms or any(
+                isinstance(metric, SetMetric) and not metric.fixes_label for metric in metrics
+            )
+            classes = classes or written.classes(label, groups, prefix, of_referrals)
+            auditor = Auditor(classes, **terms)
+        judged = None
+        if predictor:
+            # The audit may go by other columns than those that the predictor needs.
+            own = None if grouping and all(map(table.lookup, grouping.columns)) else groups
+            build = partial(
+                TablePredictor, predictor, table, prefix, own, id_column, probability, renamed=False
+            )
+            judged = JudgedSets(written, auditor.classes, build, judge, [label, *groups])
+        read = partial(_judged, judged, auditor) if judged else _written(written, auditor)
         own_ids = predictor.schema_.id_column if predictor else None
         ids = table.find(id_column, "--id") if id_column else own_ids and table.lookup(own_ids)
-        for chunk in _one_row_each(table, ids, auditor, progress):
+        masks = _one_row_each(table, ids, auditor, progress) if ids else repeat(None)
+        for chunk, kept in zip(table.chunks(progress, "Auditing"), masks, strict=False):
             with chunk.restating_errors():
-                sets = read_sets(chunk)
-                labels = chunk.text(label).to_numpy() if label else None
-                auditor.update(sets, labels, chunk.named_values(groups))
-            if witness:
-                witness.check(chunk, sets)
-    auditor.notes += [*warnings, *(witness.notes() if witness else [])]
+                sets, rows = read(chunk)
+                labels = chunk.categories(label) if label else None
+                content = rows if rows or ids else _keys(chunk)
+                auditor.count(sets, labels, chunk.named_values(groups), kept=kept, content=content)
+    auditor.notes += [*warnings, *(judged.notes() if judged else [])]
     return auditor.report()
 
 
-def _sources(
-    written: WrittenSets,
-    auditor: Auditor,
-    predictor: ConformalPredictor | None,
-    groups: Sequence[str],
-    prefix: str,
-    id_column: str | None,
-    probability: str | None,
-) -> tuple[ReadSets, Witness | None]:
-    if predictor is None:
-        return written.reader(auditor.classes), None
-    table, grouping = written.table, predictor.schema_.grouping
-    # The audit may go by other columns than those that the predictor needs.
-    own_groups = None if grouping and all(map(table.lookup, grouping.columns)) else groups
-    if grouping and own_groups and predictor.strategy_.groups_at_prediction:
-        text = (
-            f"the file lacks {listed(grouping.columns)}, so any sets were predicted with "
-            f"{listed(own_groups)} as the predictor's groups"
-        )
-        auditor.notes.append(WarningText("other_groups", text))
-    build = partial(TablePredictor, predictor, table, prefix, own_groups, id_column, probability)
-    if not written.exist(auditor.classes):
-        return partial(build().sets_to_audit, auditor), None
-    return written.reader(auditor.classes), Witness(build, auditor, bool(written.decision_column))
+def _keys(chunk: Chunk) -> NDArray[np.int64]:
+    """Equal for rows that are equal in every cell."""
+    plain = [c.name for c in chunk.frame if c.dtype.is_numeric() or c.dtype == pl.String]
+    frame = chunk.select(plain).frame
+    return frame.hash_rows().to_numpy().view(np.int64) if plain else np.zeros(len(chunk), np.int64)
+
+
+def _written(written: WrittenSets, auditor: Auditor) -> Callable[[Chunk], tuple[Sets, None]]:
+    read = written.reader(auditor.classes)
+    return lambda chunk: (read(chunk), None)
+
+
+def _judged(judged: JudgedSets, auditor: Auditor, chunk: Chunk) -> tuple[Sets, Rows | None]:
+    predicted, rows = None, None
+    if source := judged.source:
+        try:
+            predicted, rows = source.sets_to_audit(auditor, chunk)
+        except InputError:
+            if not judged.reads_file:
+                raise
+            predicted = source.serve(chunk).sets  # a bad row was referred
+    return judged.read(chunk, predicted), rows
 
 
 def _one_row_each(
-    table: TableReader, id_column: str | None, auditor: Auditor, progress: Progress
-) -> Iterator[Chunk]:
-    """The chunks, less all but one row of each id. Ids cost a first pass, and memory by the row."""
-    chunks = table.chunks(progress, "Auditing")
-    if not id_column:
-        yield from chunks
-        return
+    table: TableReader, id_column: str, auditor: Auditor, progress: Progress
+) -> Iterable[NDArray[np.bool_] | None]:
+    """Which rows of each chunk count. Ids cost a first pass, and memory by the row."""
     keys = []
     for chunk in table.chunks(progress, "Reading ids"):
         with chunk.restating_errors():
             keys.append(as_id_keys(chunk.values(id_column)))
-    masks = np.split(auditor.one_row_each(torch.cat(keys)), np.cumsum(list(map(len, keys)))[:-1])
-    for chunk, kept in zip(chunks, masks, strict=True):
-        if kept.any():
-            yield Chunk(table, chunk.frame.filter(kept), chunk.places[kept])
+    return np.split(auditor.one_row_each(torch.cat(keys)), np.cumsum(list(map(len, keys)))[:-1])

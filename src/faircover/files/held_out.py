@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from faircover.core.data.assemble import in_shared_groups, labelled_rows, new_ro
 from faircover.core.data.bands import Bands, banded, check_bands
 from faircover.core.data.classes import label_positions, two_classes
 from faircover.core.data.columns import as_array, fold
-from faircover.core.data.groups import MAX_GROUPS, Groups, lacks_group, skips_missing
+from faircover.core.data.groups import MAX_GROUPS, Groups, skipping, skips_missing
 from faircover.core.data.intake import Intake, warn_of_skipped
 from faircover.core.data.rows import Rows
 from faircover.core.data.schema import Columns, Schema
@@ -44,6 +44,8 @@ class _Source:
     options: ReadOptions
     bands: Bands
     missing_group: str
+    separately: bool
+    named_classes: bool
     warnings: Sequence[str]
 
 
@@ -84,6 +86,12 @@ class HeldOut:
                 features=self.features,
             )
 
+    def to_intake(self, logits: bool = False, seed: int = 0) -> Intake:
+        rows, source = self.to_rows(logits, seed), self.source
+        return Intake(
+            rows, self.id_column or "id", source.layout, named_classes=source.named_classes
+        )
+
 
 def read_held_out(
     path: FilePath,
@@ -97,13 +105,15 @@ def read_held_out(
     probability: str | None = None,
     positive_class: str | None = None,
     missing_group: str = "error",
+    separately: bool = False,
     options: ReadOptions = DEFAULTS,
     progress: Progress = no_progress,
 ) -> HeldOut:
     """Read the columns ``<prefix><class>``, and those named. A label is always a class's name.
 
     ``classes`` picks among the columns with the prefix, where the file leaves them in doubt. With
-    two classes, ``probability`` may name one column instead: that of ``positive_class``.
+    two classes, ``probability`` may name one column instead: that of ``positive_class``. With
+    ``separately``, a row is skipped only if it lacks every sensitive column.
     """
     with collecting() as warnings:
         table = open_table(path, options, lambda cell: fold(cell) == fold(label))
@@ -127,9 +137,10 @@ def read_held_out(
         require(probability or positive_class is None, "--positive-class needs --probability")
         columns = [table.find(probability, "--probability")] if probability else [*found.values()]
         require(label not in columns, f"{label!r} cannot be both the label and the score")
-        matrix, rows = _read(table, columns, named, groups, bands, missing_group, progress)
+        matrix, rows = _read(table, columns, named, groups, bands, progress)
+        matrix, rows, values = _grouped(matrix, rows, groups, bands, missing_group, separately)
         with rows.restating_errors():
-            labels = rows.text(label).to_numpy()
+            labels = rows.categories(label)
             names = tuple(found)
             places = np.argsort([table.header.index(column) for column in found.values()])
             layout = Columns(tuple(names[k] for k in places), tuple(places.argsort().tolist()))
@@ -141,11 +152,22 @@ def read_held_out(
                 matrix,
                 names,
                 label_positions(labels, names).numpy(),
-                Groups.from_values(banded(rows.named_values(groups), bands)) if groups else None,
+                Groups.from_values(values) if groups else None,
                 rows.values(id_column) if id_column else None,
                 id_column.strip() if id_column else None,
                 {name.strip(): read_feature(rows, name).to_numpy() for name in features} or None,
-                _Source(rows, columns, layout, prefix, options, bands, missing_group, warnings),
+                _Source(
+                    rows,
+                    columns,
+                    layout,
+                    prefix,
+                    options,
+                    bands,
+                    missing_group,
+                    separately,
+                    bool(classes),
+                    warnings,
+                ),
             )
 
 
@@ -155,10 +177,9 @@ def _read(
     others: Sequence[str],
     groups: Sequence[str],
     bands: Bands,
-    missing_group: str,
     progress: Progress,
 ) -> tuple[NDArray[np.float64], Chunk]:
-    """The numbers in ``columns``, and the cells in ``others``, of the rows that are not skipped."""
+    """The numbers in ``columns``, and the cells in ``others``."""
     matrices, parts = [], []
     for chunk in table.chunks(progress):
         matrices.append(read_matrix(chunk, columns))
@@ -166,13 +187,27 @@ def _read(
         unbanded = [g for g in groups if g.strip() not in bands]
         if len(parts) == 1 and any(chunk.text(g).n_unique() > 8 * MAX_GROUPS for g in unbanded):
             Groups.from_values(chunk.named_values(unbanded))  # refuses before the rest is read
-    matrix, rows = np.concatenate(matrices), Chunk.join(parts)
-    if skips_missing(missing_group) and groups:
-        kept = ~lacks_group(rows.named_values(groups))
-        if not kept.all():
-            warn_of_skipped(int((~kept).sum()))
-            matrix, rows = matrix[kept], Chunk(table, rows.frame.filter(kept), rows.places[kept])
-    return matrix, rows
+    return np.concatenate(matrices), Chunk.join(parts)
+
+
+def _grouped(
+    matrix: NDArray[np.float64],
+    rows: Chunk,
+    groups: Sequence[str],
+    bands: Bands,
+    missing_group: str,
+    separately: bool,
+) -> tuple[NDArray[np.float64], Chunk, Any]:
+    """The rows that are not skipped, and their groups."""
+    with rows.restating_errors():
+        values = banded(rows.named_values(groups), bands)
+    if not (skips_missing(missing_group) and groups):
+        return matrix, rows, values
+    values, lacking = skipping(values, separately)
+    if lacking.any():
+        warn_of_skipped(int(lacking.sum()))
+    kept = Chunk(rows.table, rows.frame.filter(~lacking), rows.places[~lacking])
+    return matrix[~lacking], kept, {name: column[~lacking] for name, column in values.items()}
 
 
 def read_unlabelled(
@@ -192,14 +227,15 @@ def read_unlabelled(
     features = {name: table.find(name, purpose) for name in like.features or ()}
     id_column = like.id_column and table.find(like.id_column, purpose)
     others = [*groups, *features.values(), *filter(None, [id_column])]
-    matrix, rows = _read(
-        table, columns, others, groups, source.bands, source.missing_group, progress
+    matrix, rows = _read(table, columns, others, groups, source.bands, progress)
+    matrix, rows, values = _grouped(
+        matrix, rows, groups, source.bands, source.missing_group, source.separately
     )
     with rows.restating_errors(columns):
         return new_rows(
             Schema(like.classes, None, like.id_column, tuple(features)),
             matrix,
-            banded(rows.named_values(groups), source.bands),
+            values,
             named_classes=True,
             logits=logits,
             ids=rows.values(id_column) if id_column else None,
@@ -219,10 +255,11 @@ def calibrate_file(
     """
     source = held_out.source
     with collecting(withhold=True) as notes:
-        rows, more = held_out.to_rows(predictor.logits), None
+        intake = replace(held_out.to_intake(predictor.logits), complete=complete)
         if unlabelled is not None:
             more = read_unlabelled(unlabelled, held_out, predictor.logits)
-            rows, more = in_shared_groups(rows, more)
+            rows, more = in_shared_groups(intake.rows, more)
+            intake = replace(intake, rows=rows, unlabelled=more)
     require(
         all(cuts == source.bands.get(name) for name, cuts in predictor.bands.items()),
         "give a file's bands when it is read, as in groups=['age:25,40']",
@@ -230,7 +267,10 @@ def calibrate_file(
     predictor.bands = check_bands(source.bands)
     if skips_missing(source.missing_group):
         predictor.missing_group = source.missing_group
-    intake = Intake(rows, held_out.id_column or "id", source.layout, more, complete)
+    require(
+        predictor.keeps_partial_rows or not source.separately,
+        "separately=True is for a predictor that has it too, and needs no group at prediction",
+    )
     found = predictor.calibrate_intake(intake, [*source.warnings, *notes])
     issue(text for text in found if text not in source.warnings)
     return predictor

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from faircover.core.audit.auditor import Auditor
 from faircover.core.data.classes import NamedColumns
 from faircover.core.data.columns import fold
+from faircover.core.data.rows import Rows
 from faircover.core.data.schema import Schema
 from faircover.core.decisions import decisions_of, warn_unless_monotone
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.predictor import ConformalPredictor
-from faircover.core.serving.bad_rows import refers_bad_rows, warn_of_bad_rows
-from faircover.core.warnings import collecting, warn
+from faircover.core.serving.bad_rows import Served, refers_bad_rows, warn_of_bad_rows
+from faircover.core.warnings import collecting
 from faircover.core.wording import listed
 from faircover.files.columns.class_columns import (
     PROBABILITY_PREFIX,
@@ -26,7 +27,6 @@ from faircover.files.columns.class_columns import (
     SIZE_COLUMN,
     class_of,
     columns_for,
-    prefixed,
 )
 from faircover.files.columns.numbers import numbers_in, read_feature, read_matrix
 from faircover.files.formats.reader import Chunk, TableReader
@@ -53,6 +53,7 @@ class TablePredictor:
     """Finds the columns that a predictor needs, and predicts the table's chunks.
 
     ``groups``, ``id_column`` and ``probability`` replace the names that the predictor remembers.
+    Unless the user said that the ``groups`` are its own, ``renamed``, their values must show it.
     """
 
     def __init__(
@@ -63,6 +64,8 @@ class TablePredictor:
         groups: Sequence[str] | None = None,
         id_column: str | None = None,
         probability: str | None = None,
+        *,
+        renamed: bool = True,
     ) -> None:
         schema = predictor.schema_
         require(
@@ -75,6 +78,8 @@ class TablePredictor:
         self._groups: dict[str, str] = {}
         if schema.grouping and predictor.strategy_.groups_at_prediction:
             self._groups = _group_columns(table, schema.grouping.columns, groups)
+            if not renamed:
+                schema.grouping.in_order({c.strip(): np.empty(0) for c in self._groups.values()})
         self._id = schema.id_column and table.find(
             id_column or schema.id_column, "the predictor was calibrated with ids; --id names them"
         )
@@ -82,13 +87,6 @@ class TablePredictor:
             name: table.find(name, "a feature that calibration used")
             for name in schema.feature_columns
         }
-        used = {*self._probabilities, *self._groups.values(), *self._features.values(), self._id}
-        # Probabilities that lack a class fail to sum to 1, but logits show nothing.
-        if predictor.logits and prefix and (others := prefixed(table, prefix, used)):
-            warn(
-                "stray_column",
-                f"{listed(list(others.values()))}: not a class of the predictor, and ignored",
-            )
 
     def arguments(self, chunk: Chunk, lenient: bool = False) -> dict[str, Any]:
         """Those of ``predict``. If ``lenient``, a cell that is no number becomes NaN."""
@@ -101,7 +99,8 @@ class TablePredictor:
         features = {name: read_feature(chunk, c).to_numpy() for name, c in self._features.items()}
         return {
             "probabilities": matrix if len(columns) == 1 else named,
-            "groups": {name: chunk.values(column) for name, column in self._groups.items()} or None,
+            "groups": {name: chunk.categories(column) for name, column in self._groups.items()}
+            or None,
             "ids": chunk.values(self._id) if self._id else None,
             "features": features or None,
         }
@@ -111,9 +110,13 @@ class TablePredictor:
             sets: NDArray[np.bool_] = self._predictor.predict(**self.arguments(chunk))
         return sets
 
-    def sets_to_audit(self, auditor: Auditor, chunk: Chunk) -> NDArray[np.bool_]:
+    def serve(self, chunk: Chunk) -> Served:
+        return self._predictor.serve(**self.arguments(chunk, lenient=True))
+
+    def sets_to_audit(self, auditor: Auditor, chunk: Chunk) -> tuple[NDArray[np.bool_], Rows]:
         with chunk.restating_errors(self._probabilities):
-            return self._predictor.sets_to_audit(auditor, **self.arguments(chunk)).numpy()
+            sets, rows = self._predictor.sets_to_audit(auditor, **self.arguments(chunk))
+        return sets.numpy(), rows
 
 
 def _probability_columns(
@@ -190,7 +193,7 @@ def predict_file(
 
     def frames() -> Iterator[pl.DataFrame]:
         for chunk in table.chunks(progress, "Predicting"):
-            served = predictor.serve(**source.arguments(chunk, lenient)) if lenient else None
+            served = source.serve(chunk) if lenient else None
             sets = served.sets if served else source.predict(chunk)
             sizes = sets.sum(axis=1)
             sets_by_size[:] += np.bincount(sizes, minlength=len(sets_by_size))

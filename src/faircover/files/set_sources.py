@@ -1,18 +1,17 @@
 """Where a table's sets come from: its own columns, its decisions, or a predictor."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from faircover.core.audit.auditor import Auditor
 from faircover.core.data.classes import MAX_CLASSES
-from faircover.core.data.columns import as_text, fold, missing_markers, natural_order
+from faircover.core.data.columns import as_text, factorize, fold, missing_markers, natural_order
 from faircover.core.decisions import decision_sets, referral_marks
 from faircover.core.errors import InputError, require
-from faircover.core.warnings import WarningText, warn
+from faircover.core.warnings import WarningText
 from faircover.core.wording import listed
 from faircover.files.columns.class_columns import SET_PREFIX, columns_for, prefixed, spellings_of
 from faircover.files.columns.listed_sets import listed_classes, read_lists
@@ -20,7 +19,9 @@ from faircover.files.columns.marked_sets import marked_classes, read_marks
 from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.predicting import DECISION_COLUMN, TablePredictor
 
-ReadSets = Callable[[Chunk], NDArray[np.bool_]]
+Sets = NDArray[np.bool_]
+_REFERRAL_WORDS = ("refer", "review", "manual", "pending", "abstain", "undecided")
+_WHICH = "Say which to judge: --judge file, or --judge predictor"
 
 
 @dataclass(frozen=True)
@@ -28,30 +29,21 @@ class WrittenSets:
     """Sets in a table: as ``in_<class>`` columns, unless one of the other two is named."""
 
     table: TableReader
-    set_column: str | None
-    joiner: str | None
-    decision_column: str | None
-    refer_values: Sequence[str]
+    set_column: str | None = None
+    joiner: str | None = None
+    decision_column: str | None = None
+    refer_values: Sequence[str] = ()
 
     def exist(self, classes: Sequence[str]) -> bool:
         named = self.set_column or self.decision_column
         return bool(named or any(spellings_of(classes, prefixed(self.table, SET_PREFIX))))
 
-    def warn_of_unread_decisions(self, used: Sequence[str | None]) -> None:
-        """For sets that are predicted, although the file seems to say what was really decided."""
-        if (column := self.table.lookup(DECISION_COLUMN)) and column not in used:
-            warn(
-                "unread_decisions",
-                f"the column {column!r} was not read. The figures are those of the sets that the "
-                "predictor gives for the file's scores, and what was really decided may differ. "
-                "To judge that, audit the file with --decision-column",
-            )
-
     def classes(
-        self, label: str | None, groups: Sequence[str], prefix: str, strict: bool
+        self, label: str | None, groups: Sequence[str], prefix: str, of_referrals: bool
     ) -> list[str]:
+        """``of_referrals`` says that the audit judges how many are referred."""
         if self.decision_column:
-            return self._decided_classes(self.decision_column, label, strict)
+            return self._decided_classes(self.decision_column, label, of_referrals)
         if self.set_column:
             return listed_classes(self.table, label, self.set_column, self.joiner)
         classes = marked_classes(self.table, label, [*filter(None, [label]), *groups], prefix)
@@ -63,7 +55,7 @@ class WrittenSets:
             )
         return classes
 
-    def reader(self, classes: Sequence[str]) -> ReadSets:
+    def reader(self, classes: Sequence[str]) -> Callable[[Chunk], Sets]:
         if column := self.decision_column:
             return lambda chunk: decision_sets(chunk.values(column), classes, self.refer_values)
         if self.set_column:
@@ -71,71 +63,105 @@ class WrittenSets:
         columns = columns_for(self.table, SET_PREFIX, classes, "sets need one for each class")
         return partial(read_marks, columns=columns)
 
-    def _decided_classes(self, column: str, label: str | None, strict: bool) -> list[str]:
+    def _decided_classes(self, column: str, label: str | None, of_referrals: bool) -> list[str]:
         found: dict[str, dict[str, str]] = {name: {} for name in filter(None, [column, label])}
         for chunk in self.table.chunks():
             for name, seen in found.items():
-                for text in filter(
-                    None, map(as_text, chunk.text(name).unique(maintain_order=True))
-                ):
-                    seen.setdefault(fold(text), text)
+                values = chunk.values(name) if name == column else chunk.categories(name)
+                for text in map(as_text, factorize(values)[1]):
+                    seen.setdefault(fold(text or ""), text or "")
                 require(len(seen) <= MAX_CLASSES, f"{name!r} has too many values for classes")
         marks, labels = referral_marks(self.refer_values), found.get(label or "", {})
-        labels = {k: v for k, v in labels.items() if v not in missing_markers(labels.values())}
-        decided = {key: text for key, text in found[column].items() if key not in marks}
+        missing = ["", *missing_markers(list(filter(None, labels.values())))]
+        labels = {key: text for key, text in labels.items() if text not in missing}
+        decided = {key: text for key, text in found[column].items() if key and key not in marks}
         strangers = [text for key, text in decided.items() if key not in labels]
-        unknown = strangers if len(labels) > 1 else missing_markers(strangers)
-        # A referral that passes for a class would count as a decision.
-        unknown += [text for text in strangers if fold(text).startswith(_REFERRAL_WORDS)]
-        doubtful = len(labels) < 2 and len(decided) > 2 and marks.isdisjoint(found[column])
+        if len(labels) > 1:
+            unsure = bool(strangers) or len(labels) > max(2, len(decided))
+        else:  # nothing vouches for a decision, and a referral must not pass for one
+            unused = marks - found[column].keys()
+            unsure = bool(unused) if self.refer_values else len(decided) > 2
+            unsure |= bool(of_referrals and unused and not self.refer_values)
+            unsure |= bool(missing_markers(strangers))
+            unsure |= any(fold(text).startswith(_REFERRAL_WORDS) for text in strangers)
         require(
-            not unknown and not (doubtful and (self.refer_values or strict)),
-            f"in {self.table.path}, the decisions hold {listed(unknown or strangers)}"
-            + (f", and the labels are {listed(list(labels.values()))}" if labels else "")
-            + ". Name what marks a referral with --refer-value, or the classes with --class. "
-            "Decisions and labels must use the same names",
+            not unsure,
+            f"in {self.table.path}, the decisions hold {listed(natural_order(decided.values()))}"
+            + (f", and the labels are {listed(natural_order(labels.values()))}" if labels else "")
+            + ". Name what marks a referral there with --refer-value, a word for no label with "
+            "--missing, or the classes with --class. Decisions and labels must use the same names",
         )
-        if doubtful:
-            warn(
-                "doubtful_class",
-                f"each of the decisions {listed(list(decided.values()))} counts as a class, so "
-                "nobody counts as referred. Name what marks a referral with --refer-value, or the "
-                "classes with --class",
-            )
         return natural_order((decided | labels).values())
 
 
-_REFERRAL_WORDS = ("refer", "review", "manual", "pending", "abstain", "undecided")
+class JudgedSets:
+    """The sets to judge, where a file comes with a predictor. If the two differ, the user picks.
 
-
-class Witness:
-    """Checks that sets read from a file are those of the predictor that the report names."""
+    ``source`` predicts the file's rows; it is None if the file has sets and lacks what that takes.
+    ``taken`` are the columns with another role.
+    """
 
     def __init__(
-        self, build: Callable[[], TablePredictor], auditor: Auditor, decisions: bool
+        self,
+        written: WrittenSets,
+        classes: Sequence[str],
+        build: Callable[[], TablePredictor],
+        judge: str | None,
+        taken: Collection[str | None],
     ) -> None:
-        self._source, self._auditor, self._decisions = cache(build), auditor, decisions
-        self._differing, self._unable = 0, ""
-
-    def check(self, chunk: Chunk, sets: NDArray[np.bool_]) -> None:
-        if self._unable:
-            return
+        named = written.set_column or written.decision_column
+        require(judge in (None, "file", "predictor"), "--judge must be file or predictor")
+        require(not named or judge != "predictor", f"--judge predictor would ignore {named!r}")
+        decisions = written.table.lookup(DECISION_COLUMN)
+        decisions = None if named or decisions in taken else decisions
+        if judge == "file" and decisions:  # what was decided, rather than what was offered
+            written = replace(written, decision_column=decisions)
+        self.reads_file = judge != "predictor" and written.exist(classes)
+        require(
+            self.reads_file or judge != "file",
+            f"{written.table.path} has no sets or decisions of its own; leave out --judge",
+        )
+        self._read = written.reader(classes) if self.reads_file else None
+        self._classes, self._chosen = classes, bool(judge or named)
+        self._decisions = None if judge else decisions
+        self._as_decisions, self._differing, self._unable = bool(written.decision_column), 0, ""
+        self.source: TablePredictor | None = None
         try:
-            own = self._source().sets_to_audit(self._auditor, chunk)
-        except InputError as error:  # the sets can be audited all the same
+            self.source = build()
+        except InputError as error:
+            if not self.reads_file:
+                raise
             self._unable = str(error)
-            return
+
+    def read(self, chunk: Chunk, predicted: Sets | None) -> Sets:
+        """``predicted`` are the sets that ``source`` gives these rows."""
+        sets = self._read(chunk) if self._read else predicted
+        assert sets is not None
+        if self._read and predicted is not None:
+            if self._as_decisions:
+                predicted = predicted | (predicted.sum(axis=1, keepdims=True) != 1)
+            differs = (predicted != sets).any(axis=1)
+            self._differing += int(differs.sum())
+            if differs.any() and not self._chosen:
+                problem = "this set is not the one that the predictor gives the row"
+                raise chunk.error(int(differs.argmax()), f"{problem}. {_WHICH}")
         if self._decisions:
-            own = own | (own.sum(axis=1, keepdims=True) != 1)
-        self._differing += int((own != sets).any(axis=1).sum())
+            self._check_decisions(chunk, self._decisions, sets)
+        return sets
+
+    def _check_decisions(self, chunk: Chunk, column: str, sets: Sets) -> None:
+        codes, distinct = factorize(chunk.values(column))
+        position = {fold(name): code for code, name in enumerate(self._classes)}
+        written = np.array([position.get(fold(as_text(v) or ""), -1) for v in distinct])[codes]
+        differs = written != np.where(sets.sum(axis=1) == 1, sets.argmax(axis=1), -1)
+        if differs.any():
+            problem = f"{column.strip()!r} is not the decision that the predictor gives the row"
+            raise chunk.error(int(differs.argmax()), f"{problem}. {_WHICH}")
 
     def notes(self) -> list[str]:
+        about = "The verdict is about the file's sets alone"
         if self._differing:
-            count = f"{'at least ' if self._unable else ''}{self._differing:,}"
-            text = (
-                f"{count} of the file's sets differ from those that the predictor gives for its "
-                "probabilities. The verdict is about the file's sets alone"
-            )
+            text = f"{self._differing:,} of the file's sets are not the predictor's. {about}"
             return [WarningText("other_sets", text)]
-        text = f"the sets could not be checked, and may be another predictor's: {self._unable}"
-        return [WarningText("unchecked_sets", text)] if self._unable else []
+        text = f"the file's sets were not compared with the predictor's, since {self._unable}"
+        return [WarningText("other_sets", f"{text}. {about}")] if self._unable else []

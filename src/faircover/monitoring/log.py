@@ -55,7 +55,6 @@ def monitor_file(
         if not written.exist(monitor.classes):
             own = None if grouping and all(map(table.lookup, grouping.columns)) else columns
             source = TablePredictor(predictor, table, prefix, own, id_column, probability)
-            written.warn_of_unread_decisions([label, *columns])
         piles = _Piles(Path(folder), monitor.calendar, len(monitor.classes))
         for chunk in table.chunks(progress, "Monitoring"):
             with chunk.restating_errors():

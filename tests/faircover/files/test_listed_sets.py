@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faircover.core.audit.auditor import audit
-from faircover.core.errors import FaircoverWarning, InputError
+from faircover.core.errors import InputError
 from faircover.files.auditing import audit_file
 from faircover.files.columns.listed_sets import read_lists
 from faircover.files.formats.suffixes import open_table
@@ -64,15 +64,15 @@ def test_another_joiner_gives_the_right_sets_or_an_error(tmp_path, classes, join
 @pytest.mark.parametrize(
     ("cells", "labels", "message"),
     [
-        (["1", "0", "0.8"], "010", "line 4: '0.8' .* score"),
-        (["1", "0", "1.0|2e-3"], "010", "score"),
-        (["a", "b", "80%"], "aba", "score"),
+        (["1", "0", "0.8"], "010", "line 4: '0.8' .* no row's label"),
+        (["1", "0", "1.0|2e-3"], "010", "no row's label"),
+        (["a", "b", "80%"], "aba", "no row's label"),
         (["a", "b", "a:0.8"], "aba", "--set-joiner"),
         (["1", "2", "12"], "121", "--set-joiner"),
         (["1", "2", "1 7"], "121", "--set-joiner"),
         (["1", "2", "refer"], "121", "no row's label"),
         (["a", "b", "NA"], "aba", "empty set"),
-        (["a", "b", *["review"] * 10], "ab" * 6, "10 sets hold nothing else"),
+        (["a", "b", *["review"] * 10], "ab" * 6, "no row's label"),
         (["0", "1", "0|2"], "123", "the same names"),
         (["0", "1", "1,0"], "011", "two labels, or one with a decimal comma"),
         (["1|0|0", "0|1|0", "1|1|0"], "010", "a 0 or 1 for each class"),
@@ -106,14 +106,22 @@ def test_odd_classes_raise_no_alarm(tmp_path, classes):
         (["high", "low", "low|low-high"], ["high", "low", "low"]),
     ],
 )
-def test_a_class_that_is_no_rows_label_still_counts(tmp_path, cells, labels):
-    with pytest.warns(FaircoverWarning, match="found only"):
-        assert len(audited(table(tmp_path / "t.csv", cells, labels))["classes"]) == 3
+def test_a_class_that_is_no_rows_label_counts_once_it_is_named(tmp_path, cells, labels):
+    path, classes = (
+        table(tmp_path / "t.csv", cells, labels),
+        sorted(set("|".join(cells).split("|"))),
+    )
+    with pytest.raises(InputError, match="--class"):
+        audited(path)
+    assert audited(path, classes=classes)["classes"] == classes
 
 
 def test_typed_lists_of_scores_or_marks_are_refused(tmp_path):
     path = tmp_path / "t.parquet"
-    for cells, message in ([[0.8, 0.2], [0.0, 1.0]], "score"), ([[1, 0], [1, 1]], "0 or 1 for"):
+    for cells, message in (
+        ([[0.8, 0.2], [0.0, 1.0]], "no row's label"),
+        ([[1, 0], [1, 1]], "0 or 1 for"),
+    ):
         sets = pl.Series(cells, dtype=pl.Array(pl.Float64, 2))
         pl.DataFrame({"s": sets, "y": [0, 1], "g": ["f", "m"]}).write_parquet(path)
         with pytest.raises(InputError, match=message):

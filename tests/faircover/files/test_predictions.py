@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from faircover.core.audit.auditor import audit
 from faircover.core.data.groups import Groups
-from faircover.core.errors import FaircoverWarning, InputError
+from faircover.core.errors import InputError
 from faircover.core.interfaces.promise import Promise
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.predictor import ConformalPredictor
@@ -80,9 +80,8 @@ def test_files_in_batches_agree_with_arrays(frame, written, small_batches, suffi
     expected = audit(sets, frame["label"], frame["sex"], classes=CLASSES, **PARITY).to_dict()
     assert audit_file(out, label="label", groups=["sex"], **PARITY).to_dict() == expected
     unpredicted = audit_file(path, label="label", groups=["sex"], predictor=predictor, **PARITY)
-    assert (
-        unpredicted.to_dict() | {"predictor": None, "warnings": [], "warning_codes": []} == expected
-    )
+    assert unpredicted.doubts == ["reused_rows"]
+    assert (unpredicted.groups, unpredicted.coverage) == (expected["groups"], expected["coverage"])
 
 
 def test_a_spreadsheets_file_gives_the_same_predictor(frame, written, saved):
@@ -243,10 +242,10 @@ def test_sets_in_every_form(saved, text, arguments):
         ]
 
 
-def test_a_class_that_nothing_vouches_for_is_reported(saved):
-    with pytest.warns(FaircoverWarning, match="in_c counted as part of the sets.*--class"):
+def test_a_class_that_nothing_vouches_for_is_refused(saved):
+    with pytest.raises(InputError, match=r"in_c may be no part of the sets.*--class"):
         audit_file(saved("in_a,in_b,in_c,y,g\n1,0,1,a,f\n0,1,0,b,m\n"), label="y", groups=["g"])
-    with pytest.warns(FaircoverWarning, match="c: found only"):
+    with pytest.raises(InputError, match="'c' in 's' is no row's label"):
         audit_file(saved("s,y,g\na|c,a,f\nb,b,m\n"), label="y", groups=["g"], set_column="s")
 
 

@@ -2,19 +2,20 @@ import numpy as np
 import polars as pl
 import pytest
 
-from faircover.core.errors import FaircoverWarning, InputError
+from faircover.core.errors import InputError
 from faircover.files.held_out import read_held_out
 
 P = np.random.default_rng(0).dirichlet([3, 3, 3, 0.2], 200)
 TOP = P.argmax(axis=1)
 
 
-def classes_read(path, values, extra, classes=("1", "2", "3+", "rare"), **arguments):
+def classes_read(path, values, extra, classes=("1", "2", "3+", "rare"), logits=False):
     """The last class is no row's label."""
     columns = {f"p_{name}": column for name, column in zip(classes, values.T, strict=True)}
-    frame = pl.DataFrame({**extra, **columns, "y": np.array(classes)[TOP % 3]})
+    frame = pl.DataFrame({**extra, **columns, "y": np.array(classes)[P[:, :3].argmax(axis=1)]})
     frame.write_csv(path / "t.csv")
-    held_out = read_held_out(path / "t.csv", label="y", **arguments)
+    held_out = read_held_out(path / "t.csv", label="y")
+    held_out.to_intake(logits or values.min() < 0).screened(logits or values.min() < 0)
     assert np.array_equal(held_out.probabilities, values)
     return held_out.classes == classes
 
@@ -36,8 +37,18 @@ def test_the_predicted_class_is_left_out(tmp_path, stray):
         return {"p_pred": values.max(axis=1) if STRAYS[stray] is None else STRAYS[stray]}
 
     assert classes_read(tmp_path, P, extra(P))
-    with pytest.warns(FaircoverWarning, match="p_pred: .*left out.*--class"):
+    if stray in ("its name", "true or false"):
         assert classes_read(tmp_path, np.log(P), extra(np.log(P)))
+    else:  # logits have no sum that could show it
+        with pytest.raises(InputError, match=r"no row has the label pred.*classes=|'p_pred' holds"):
+            classes_read(tmp_path, np.log(P), extra(np.log(P)), logits=True)
+
+
+@pytest.mark.parametrize("logits", [False, True])
+def test_a_small_column_that_hides_in_the_sum_is_refused(tmp_path, logits):
+    extra = {"p_value": P[:, 0] / 100}
+    with pytest.raises(InputError, match="no row has the label value"):
+        classes_read(tmp_path, np.log(P) if logits else P, extra, logits=logits)
 
 
 def test_several_other_columns_are_left_out(tmp_path):

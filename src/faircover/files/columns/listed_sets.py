@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from faircover.core.data.classes import MAX_CLASSES
-from faircover.core.data.columns import as_text, fold, missing_markers, natural_order
+from faircover.core.data.columns import as_text, factorize, fold, missing_markers, natural_order
 from faircover.core.errors import InputError, require
-from faircover.core.warnings import warn
 from faircover.core.wording import listed
 from faircover.files.columns.class_columns import spellings_of
 from faircover.files.columns.numbers import MISSING
@@ -23,11 +21,8 @@ _BRACKETED = r"^\[([^\[\]]*)\]$|^\{([^{}]*)\}$|^(?:c|set)?\(([^()]*)\)$"
 _QUOTED = r"""^'(.*)'$|^"(.*)"$"""
 _LIST_MARKS = re.compile(r"[,;\[\]{}]")
 _BETWEEN_LABELS = re.compile(r"(?:\s(?:or|and)(?=\s)|[^\w.])+")
-_WHOLE = re.compile(r"[+-]?\d+")
 _FRACTION = re.compile(r"[+\-−]?(\d*[.,]\d+(e[+-]?\d+)?|\d+e[+-]?\d+|[\d.,]+ ?%)")
 _NO_SET = (*MISSING, "empty", "∅", "()", "set()", "character(0)", "<na>")
-# A class that makes up this many sets by itself would be some row's label.
-_MANY_SETS, _LARGE_SHARE = 10, 0.05
 
 
 def read_lists(
@@ -119,92 +114,42 @@ def _refuse_marks(chunk: Chunk, members: pl.DataFrame) -> None:
         )
 
 
-@dataclass
-class _Member:
-    """A name in the sets: where it first stands, in how many sets, and in how many alone."""
-
-    name: str
-    place: int
-    sets: int = 0
-    alone: int = 0
-
-
 def listed_classes(
     table: TableReader, label: str | None, column: str, joiner: str | None = None
 ) -> list[str]:
-    """Every name among the labels and in the sets. This takes a pass over the table.
-
-    A class may be no row's label, so a name that is only in the sets counts, with a warning. One
-    that looks like anything but a class is an error.
-    """
-    labels, members, rows = _survey(table, label, column, joiner)
-    strangers = {key: member for key, member in members.items() if key not in labels}
-    numbered = all(map(_WHOLE.fullmatch, labels))
-    fractions = any(map(_FRACTION.fullmatch, labels))
-    for key, member in strangers.items():
-        if _FRACTION.fullmatch(key) and not fractions:
-            problem = "It looks like a score, and a set lists labels"
-            problem += f". {_JOIN}" if "," in key else ""
-        elif _LIST_MARKS.search(key):
-            problem = _JOIN
-        elif member.alone < member.sets:
-            continue
-        elif key in _NO_SET:
-            problem = "Leave the cell of an empty set empty, and remove a row without a set"
-        elif _joins_labels(key, labels) or (numbered and not _WHOLE.fullmatch(key)):
-            problem = _JOIN
-        elif len(labels) > 1 and member.sets >= max(_MANY_SETS, _LARGE_SHARE * rows):
-            problem = f"Yet {member.sets:,} sets hold nothing else. {_JOIN}"
-        else:
-            continue
-        if len(strangers) == len(members):
-            problem += ". Write sets and labels with the same names"
-        raise InputError(
-            f"{table.locate(member.place)}: {member.name[:60]!r} in {column.strip()!r} is no row's "
-            f"label. {problem}. If it is a class, name all the classes with --class"
-        )
-    shifted = numbered and len(labels) > 1 and _off_by_one(members, labels)
+    """The names in the sets, which must be the labels' own. This takes a pass over the table."""
+    labels, members = _survey(table, label, column, joiner)
+    for key, (name, place) in members.items():
+        if key not in labels if labels else _is_no_name(key, members.keys() - {key}):
+            raise InputError(
+                f"{table.locate(place)}: {name[:60]!r} in {column.strip()!r} is no row's label. "
+                f"{_JOIN}. Write sets and labels with the same names, and leave an empty set's "
+                "cell empty. If it is a class, name all the classes with --class"
+            )
+    absent = [name for key, name in labels.items() if key not in members]
     require(
-        not members or (len(strangers) < len(members) and not shifted),
-        f"in {table.path}, the sets hold {listed(natural_order(m.name for m in members.values()))} "
-        f"and the labels are {listed(natural_order(labels.values()))}. Write both with the same "
-        "names, or give --class",
+        not (members and absent),
+        f"in {table.path}, no set holds the label {listed(absent)}. If it means no label, name it "
+        "with --missing; if it is a class, name all the classes with --class",
     )
-    one_sided = [member.name for member in strangers.values()]
-    classes = natural_order([*one_sided, *labels.values()])
-    if one_sided := one_sided + [name for key, name in labels.items() if key not in members]:
-        warn(
-            "doubtful_class",
-            f"in {table.path}, {listed(one_sided)}: found only among the labels or only in the "
-            "sets, and counted as a class. To have a misspelling refused, give --class",
-        )
-    return classes
+    return natural_order(labels.values() or [name for name, _ in members.values()])
 
 
 def _survey(
     table: TableReader, label: str | None, column: str, joiner: str | None
-) -> tuple[dict[str, str], dict[str, _Member], int]:
-    """The labels and the sets' members, each under its folded name, and the number of rows."""
+) -> tuple[dict[str, str], dict[str, tuple[str, int]]]:
+    """The labels, and the sets' members with their first places, each under its folded name."""
     labels: dict[str, str] = {}
-    members: dict[str, _Member] = {}
-    rows = 0
+    members: dict[str, tuple[str, int]] = {}
     for chunk in table.chunks():
-        rows += len(chunk)
-        written_labels = chunk.text(label).unique(maintain_order=True) if label else ()
+        written_labels = factorize(chunk.categories(label))[1] if label else ()
         for name in filter(None, map(as_text, written_labels)):
             labels.setdefault(fold(name), name)
         _refuse_joiner_in(labels.values(), chunk, column, joiner)
-        counts = (
-            _members(chunk, column, joiner)
-            .with_columns(alone=pl.len().over("row") == 1)
-            .group_by("name", maintain_order=True)
-            .agg(pl.first("row"), pl.len(), pl.sum("alone"))
-        )
-        for written, row, sets, alone in counts.iter_rows():
+        firsts = _members(chunk, column, joiner).unique("name", keep="first", maintain_order=True)
+        for row, written in firsts.iter_rows():
             name = as_text(written) or written
-            member = members.setdefault(fold(name), _Member(name, int(chunk.places[row])))
-            member.sets += sets
-            member.alone += alone
+            members.setdefault(fold(name), (name, int(chunk.places[row])))
         require(
             len(labels.keys() | members.keys()) <= MAX_CLASSES,
             f"in {table.path}, {label!r} and {column!r} name more than {MAX_CLASSES:,} classes, "
@@ -212,33 +157,11 @@ def _survey(
         )
     # A marker such as NULL that no set holds is a missing label.
     missing = set(missing_markers(labels.values()))
-    labels = {key: name for key, name in labels.items() if name not in missing or key in members}
-    return labels or _plain_names(members), members, rows
+    return {k: name for k, name in labels.items() if name not in missing or k in members}, members
 
 
-def _plain_names(members: dict[str, _Member]) -> dict[str, str]:
-    """Where no row has a label, the members that look like classes stand in for the labels."""
-    return {
-        key: member.name
-        for key, member in members.items()
-        if not (_FRACTION.fullmatch(key) or _LIST_MARKS.search(key) or key in _NO_SET)
-        and not _joins_labels(key, members.keys() - {key})
-        and not re.fullmatch(r"\d+(\W+\d+)+", key)
-    }
-
-
-def _joins_labels(text: str, labels: Collection[str]) -> bool:
-    """Whether ``text`` is labels with other marks, scores or nothing between them."""
-    if all(character in labels for character in text) and all(len(name) == 1 for name in labels):
-        return True
-    rest, found = _BETWEEN_LABELS.sub(" ", f" {text} "), False
-    for name in sorted((name for name in labels if name in text), key=len, reverse=True):
-        spaced = _BETWEEN_LABELS.sub(" ", f" {name} ")
-        while spaced.strip() and spaced in rest:
-            rest, found = rest.replace(spaced, " "), True
-    return found and all(map(_FRACTION.fullmatch, rest.split()))
-
-
-def _off_by_one(members: Collection[str], labels: Collection[str]) -> bool:
-    """Whether one counts the classes from 0 and the other from 1."""
-    return any(set(members) == {str(int(name) + step) for name in labels} for step in (-1, 1))
+def _is_no_name(key: str, others: Collection[str]) -> bool:
+    """Where no label vouches for a member: a score, a list, or other members run together."""
+    parts = _BETWEEN_LABELS.split(key)
+    joined = len(parts) > 1 and all(part in others or part.isdigit() for part in parts)
+    return bool(joined or key in _NO_SET or _FRACTION.fullmatch(key) or _LIST_MARKS.search(key))

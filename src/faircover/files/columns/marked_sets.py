@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faircover.core.data.columns import as_text, fold
-from faircover.core.warnings import warn
+from faircover.core.errors import InputError
 from faircover.core.wording import listed
 from faircover.files.columns.class_columns import (
     SET_PREFIX,
@@ -102,10 +102,8 @@ def _settle_by_size(
             del kept[name]
         if (total == sizes).all():
             return kept
-    warn(
-        "doubtful_class",
-        f"no row of {table.path} has the label {listed(doubtful)}, yet "
-        f"{listed([found[name] for name in doubtful])} counted as part of the sets. If that is "
-        "wrong, name the classes with --class",
+    raise InputError(
+        f"no row of {table.path} has the label {listed(doubtful)}, so "
+        f"{listed([found[name] for name in doubtful])} may be no part of the sets. Name the "
+        "classes with --class"
     )
-    return found

@@ -190,12 +190,13 @@ class Chunk:
         return self.text(column).to_numpy()
 
     def categories(self, column: str) -> NDArray[Any]:
-        """A column of labels or groups, with the user's words for what is missing applied."""
-        return restated(self.values(column), self.table.missing, self.table.not_missing)
+        """A column of labels or groups as text, with the user's words for missing ones applied."""
+        return restated(self.text(column).to_numpy(), self.table.missing, self.table.not_missing)
 
     def named_values(self, columns: Iterable[str]) -> dict[str, NDArray[Any]]:
-        """``categories`` for several columns, under their names without the spaces around them."""
-        return {column.strip(): self.categories(column) for column in columns}
+        """Columns of groups, under their names without the spaces around them."""
+        words = self.table.missing, self.table.not_missing
+        return {column.strip(): restated(self.values(column), *words) for column in columns}
 
     def text(self, column: str) -> pl.Series:
         """A column as text without the spaces around it, and null where it is empty."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from faircover.core.audit.conclusion import rests_on
+from faircover.core.audit.conclusion import rests_on, why_no_pass
 from faircover.core.audit.report import AuditReport
 from faircover.core.audit.verdict import FAIL, INCONCLUSIVE, PASS, POWER
 from faircover.core.errors import PluginError
@@ -26,8 +26,8 @@ _BLIND = "This check counts a referral as that decision, and so cannot say who r
 def headline(report: AuditReport, outcomes: Outcomes) -> str:
     if report.verdict == PASS and report.hollow:
         return f"Pass in name only: it rests on {rests_on(report.hollow[-1:])}"
-    if "strict" in report.warning_codes:
-        return "No pass: the limits that were set do not show that these decisions are fair"
+    if report.verdict == INCONCLUSIVE and report.doubts:
+        return f"Inconclusive: {why_no_pass(report.doubts[-1:])}"
     if report.verdict == FAIL and report.binding in report.gates:
         return "Fail: too many cases are " + (
             "wrong" if report.binding == "coverage" else "referred"
@@ -181,8 +181,8 @@ def _untested(report: AuditReport, outcomes: Outcomes) -> Iterator[str]:
 def _next_steps(report: AuditReport) -> Iterator[str]:
     if report.hollow:
         yield (
-            "Do not cite this as evidence of fair decisions. Test the decisions themselves, set a "
-            "limit on referrals, and make the audit strict."
+            "Do not cite this as evidence of fair decisions. Test the decisions themselves, and "
+            "set a limit on referrals."
         )
     if any(entry["verdict"] == FAIL for entry in report.metrics.values()):
         yield (
@@ -196,7 +196,11 @@ def _next_steps(report: AuditReport) -> Iterator[str]:
         yield "Check that the scores are those of the right outcome. Then set the rule again."
     if report.gates.get("referral_share", {}).get("verdict") == FAIL:
         yield "For fewer referrals, accept more errors or a wider gap, or improve the model."
-    if report.verdict == INCONCLUSIVE and "strict" not in report.warning_codes:
+    if {"reused_rows", "repeated_rows"} & set(report.doubts):
+        yield "Audit fresh cases, with one row for each."
+    if "skipped_rows" in report.doubts:
+        yield "Find the groups of the cases that lack one."
+    if report.verdict == INCONCLUSIVE and not report.doubts:
         rows = max((entry["rows_to_decide"] or 0 for entry in report.metrics.values()), default=0)
         yield (
             f"Audit more cases: about {rows:,} would settle it in {POWER:.0%} of audits, if the "

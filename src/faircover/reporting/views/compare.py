@@ -90,4 +90,6 @@ def caveat(report: CompareReport) -> str:
 
 def left_out(report: CompareReport) -> list[str]:
     """The strategies that did not apply."""
-    return [f"Left out {item['strategy']}: {item['reason']}" for item in report.skipped]
+    at = [f" at {item['closeness']:g}" if item["closeness"] else "" for item in report.skipped]
+    pairs = zip(report.skipped, at, strict=True)
+    return [f"Left out {item['strategy']}{where}: {item['reason']}" for item, where in pairs]
