@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from faircover.core.data.rows import Rows, blocks
-from faircover.core.warnings import warn
+from faircover.core.errors import require
 
 _TIED_SHARE, _COMMON_SHARE, _MOST_VALUES = 0.005, 0.001, 512
 _ENTRIES = 2**17
@@ -78,13 +78,12 @@ def match_precision(probabilities: Tensor, bits: int | None) -> Tensor:
         return probabilities.float()
     # A few float64 rows, such as [0.5, 0.5], may fit by chance.
     suspect = probabilities.element_size() == 4 or len(probabilities) >= 100
-    if bits == 64 and suspect and _fits_float32(probabilities):
-        warn(
-            "precision_changed",
-            "the calibration probabilities were float64 with many ties, and these are float32. "
-            "Rounding can move tied rows out of their sets and lose coverage: pass them at the "
-            "same precision, or calibrate on float32",
-        )
+    require(
+        not (bits == 64 and suspect and _fits_float32(probabilities)),
+        "the calibration probabilities were float64 with many ties, and these are float32. "
+        "Rounding would move tied rows out of their sets: pass them at the same precision, or "
+        "calibrate again",
+    )
     return probabilities
 
 

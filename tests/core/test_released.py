@@ -4,6 +4,7 @@ import json
 
 import pytest
 from released import FOLDER, predict
+from simulated import warning_codes
 
 from faircover import ConformalPredictor
 from faircover.core.registry import registry
@@ -30,6 +31,33 @@ def test_a_predictor_keeps_the_identity_that_monitors_stored(name):
     document = ConformalPredictor.load(FOLDER / f"{name}.json").to_dict()
     assert document["identity"] == CHECKSUMS[name]
     assert ConformalPredictor.from_dict(document).to_dict() == document
+
+
+def flawed(name):
+    """A predictor of format 2 that would not be made today, with its inputs and its sets."""
+    expected = json.loads((FOLDER / "flawed" / f"{name}.expected").read_text())
+    return ConformalPredictor.load(FOLDER / "flawed" / f"{name}.json"), *expected.values()
+
+
+def test_a_promise_that_was_void_is_said_to_be_at_each_use_and_after_saving_again():
+    predictor, inputs, sets = flawed("repeated_ids")
+    for own in (predictor, predictor, ConformalPredictor.from_dict(predictor.to_dict())):
+        with warning_codes() as codes:
+            assert predict(own, ROWS, inputs) == sets
+            own.predict(ROWS["probabilities"][0], ids="one row")
+            own.serve(ROWS["probabilities"], ids=ROWS["ids"])
+        assert codes == ["void_promise"] * 3
+    assert "may not hold" in str(predictor.summary())
+
+
+def test_saving_again_drops_the_figures_of_a_group_of_one():
+    predictor, inputs, sets = flawed("group_of_one")
+    assert predict(predictor, ROWS, inputs) == sets
+    summary = predictor.to_dict()["summary"]
+    assert set(summary["sets"]["groups"]["alone"].values()) == {None}
+    assert {cell["hits"]["alone"] for cell in summary["certificate"]["cells"]} == {None}
+    assert summary["sets"]["groups"]["a"]["mean_size"] > 0
+    assert "alone" in str(predictor.summary())
 
 
 @pytest.mark.parametrize("kind", ["score", "strategy", "metric"])

@@ -65,7 +65,7 @@ CASES = {
         | {
             "closeness": {
                 "decision_parity": 0.4,
-                "decision_ratio": 0.8,
+                "decision_ratio": 0.5,
                 "wrong_decision_parity": 0.4,
             }
         },

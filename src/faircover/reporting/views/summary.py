@@ -28,7 +28,7 @@ def blocks(report: CalibrationSummary) -> list[Block]:
     return [
         *found,
         *warning_lines(warnings_in(content)),
-        f"Promise: {report.promise}",
+        f"Promise{', which may not hold' * ('void' in content)}: {report.promise}",
         "It assumes independent calibration rows, new rows drawn like them, and a model that "
         f"was trained and tuned on neither. A row's group {need} at prediction.",
         *filter(None, [content.get("randomisation")]),
