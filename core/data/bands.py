@@ -45,6 +45,21 @@ def cuts_for(column: str, bands: Bands) -> Sequence[float] | None:
     return next((cuts for name, cuts in bands.items() if fold(name) == fold(column)), None)
 
 
+def float32_edges(cuts: Sequence[float]) -> dict[float, float]:
+    """Each float32 that lies on one side of a cut and is written on the other, as it is written.
+
+    >>> float32_edges([0.5, 0.7])
+    {0.699999988079071: 0.7}
+    """
+    with np.errstate(over="ignore"):
+        pairs = [(float(near), float(as_text(near) or "nan")) for near in np.array(cuts, "f4")]
+    return {
+        wide: short
+        for cut, (wide, short) in zip(cuts, pairs, strict=True)
+        if (wide >= cut) != (short >= cut)
+    }
+
+
 def banded(groups: Any, bands: Bands, *, required: bool = True) -> Any:
     """``groups`` with each number replaced by its band. Unless ``required``, a column may lack."""
     if not bands or groups is None:
@@ -67,6 +82,8 @@ def _in_bands(name: str, column: NDArray[Any], cuts: Sequence[float]) -> NDArray
     """A missing number stays missing, and a band's own name stays as it is."""
     codes, distinct = factorize(column)
     names = band_names(cuts)
+    # The float32 0.7 starts the band at 0.7, also once a database or a list has made it a double.
+    widened = {wide: short for wide, short in float32_edges(cuts).items() if wide < short}
     found: list[str | None] = []
     bad = np.zeros(len(distinct), bool)
     for position, text in enumerate(map(as_text, distinct)):
@@ -74,7 +91,8 @@ def _in_bands(name: str, column: NDArray[Any], cuts: Sequence[float]) -> NDArray
             found.append(text if text in names else None)
             continue
         try:
-            found.append(names[np.searchsorted(cuts, _number(text), side="right")])
+            number = _number(text)
+            found.append(names[np.searchsorted(cuts, widened.get(number, number), side="right")])
         except ValueError:
             bad[position] = True
     if bad.any():
@@ -87,4 +105,7 @@ def _in_bands(name: str, column: NDArray[Any], cuts: Sequence[float]) -> NDArray
 def _number(text: str) -> float:
     """A comma is a decimal mark, unless three digits follow and it could set off thousands."""
     whole, comma, rest = text.partition(",")
-    return float(f"{whole}.{rest}" if comma and len(rest) != 3 else text)
+    number = float(f"{whole}.{rest}" if comma and len(rest) != 3 else text)
+    if math.isnan(number):  # such as -nan, which would sort into the highest band
+        raise ValueError(text)
+    return number

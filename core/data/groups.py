@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -80,7 +80,7 @@ class Grouping:
         memberships = []
         for (name, column), known in zip(table.items(), self.values, strict=True):
             codes, texts = _read_column(name, column)
-            position = {fold(value): code for code, value in enumerate(known)}
+            position = spelled(known)
             member = np.array([position.get(fold(text), -1) for text in texts], np.int64)[codes]
             if (member < 0).any():
                 row = first_row(member < 0)
@@ -208,6 +208,25 @@ class Groups:
 
     def __len__(self) -> int:
         return len(self.memberships)
+
+
+@lru_cache(maxsize=64)
+def spelled(values: tuple[str, ...]) -> Mapping[str, int]:
+    """Each value's position, under its ``fold`` and under what a narrower database makes of it.
+
+    >>> spelled(("False", "0.7"))
+    {'false': 0, '0.7': 1, '0': 0, '0.699999988079071': 1}
+    """
+    position = {fold(value): code for code, value in enumerate(values)}
+    bits = position.keys() <= {"0", "1"}
+    for truth, bit in (("false", "0"), ("true", "1")):
+        if truth in position or (bits and bit in position):
+            code = position[truth if truth in position else bit]
+            position |= {own: code for own in (truth, bit) if own not in position}
+    for code, value in enumerate(values):
+        if re.fullmatch(r"-?\d{1,7}\.\d+", value) and str(near := np.float32(value)) == value:
+            position.setdefault(str(float(near)), code)
+    return position
 
 
 def group_columns(groups: Any) -> dict[str, NDArray[Any]]:

@@ -14,6 +14,13 @@ def export(
     predictor: Annotated[Path, Argument(help="A saved predictor.", show_default=False)],
     form: Annotated[Literal["sql"], Option("--format", help="What to write.")] = "sql",
     table: Annotated[str, Option(help="The table that the query reads.")] = "input",
+    dialect: Annotated[
+        str | None,
+        Option(
+            help="The database: bigquery, databricks, duckdb, mysql, postgres, redshift, "
+            "snowflake, spark, sqlite, trino or tsql. SQLite and DuckDB need none."
+        ),
+    ] = None,
     group: o.Group = None,
     probability: o.Probability = None,
     prefix: o.Prefix = "p_",
@@ -23,7 +30,7 @@ def export(
 
     \b
     Example:
-      faircover export predictor.json --format sql --table loans --out decide.sql
+      faircover export predictor.json --dialect postgres --table loans --out decide.sql
     """
     check_outputs([out], [predictor])
 
@@ -32,7 +39,9 @@ def export(
     from faircover.serving.sql import to_sql
 
     loaded = ConformalPredictor.load(predictor)
-    sql = to_sql(loaded, table=table, prefix=prefix, probability=probability, groups=group)
+    sql = to_sql(
+        loaded, table=table, prefix=prefix, probability=probability, groups=group, dialect=dialect
+    )
     if out is None:
         if hasattr(sys.stdout, "reconfigure"):  # a name must not be changed to suit the console
             sys.stdout.reconfigure(encoding="utf-8")

@@ -1,4 +1,4 @@
-"""A predictor as one standard ``SELECT``, so that serving needs no Python."""
+"""A predictor as one ``SELECT``, so that serving needs no Python."""
 
 import math
 import sqlite3
@@ -10,6 +10,7 @@ import numpy as np
 
 from faircover.core.calibration import Calibration
 from faircover.core.data.bands import band_names, cuts_for
+from faircover.core.data.columns import fold
 from faircover.core.data.inputs import RANGE_SLACK, sum_slack
 from faircover.core.decisions import exact_cutoffs
 from faircover.core.errors import InputError, require
@@ -19,8 +20,11 @@ from faircover.core.predictor import ConformalPredictor
 from faircover.core.registry import registry
 from faircover.core.warnings import collecting
 from faircover.files.columns.class_columns import PROBABILITY_PREFIX, SET_PREFIX, SIZE_COLUMN
+from faircover.files.columns.group_columns import split_bands
 from faircover.files.predicting import DECISION_COLUMN, REASON_COLUMN
-from faircover.serving.sql_text import Query, column, group_number, is_number, number, text
+from faircover.serving.sql_engines import PLAIN, Engine, engine_for
+from faircover.serving.sql_groups import group_number
+from faircover.serving.sql_text import Query
 
 MAX_CLASSES = 50
 _MOST_CHARACTERS = 20_000_000
@@ -36,29 +40,22 @@ def to_sql(
     prefix: str = PROBABILITY_PREFIX,
     probability: str | None = None,
     groups: Sequence[str] | None = None,
+    dialect: str | None = None,
 ) -> str:
     """A query that adds ``in_<class>``, ``set_size``, ``decision`` and ``reason`` to ``table``.
 
     It reads the columns that ``faircover predict`` would; ``probability`` and ``groups`` name
     others. A row with a bad score, or a missing or unseen group, is referred, with the reason.
+    ``dialect`` names the database, such as ``"postgres"``; SQLite and DuckDB need none.
     """
-    fitted = predictor.calibration_
+    fitted, engine = predictor.calibration_, engine_for(dialect)
     rule = _threshold_table(fitted)
     columns = _score_columns(fitted, prefix, probability)
-    known = (
-        fitted.schema.grouping.columns
-        if fitted.schema.grouping and () not in rule.thresholds
-        else ()
-    )
-    groups = [groups] if isinstance(groups, str) else list(groups or known)
-    require(
-        len(groups) == len(known),
-        f"groups= must name one column for each that the rule uses: {', '.join(known) or 'none'}",
-    )
-    sql = _query(fitted, rule, table, columns, groups)
+    groups = _group_columns(fitted, rule, [groups] if isinstance(groups, str) else groups or ())
+    sql = _query(fitted, rule, engine, table, columns, groups)
     require(len(sql) <= _MOST_CHARACTERS, "this rule is too large for SQL: use fewer classes")
     _check_against(predictor, rule, len(columns), len(groups))
-    return sql
+    return engine.translate(sql)
 
 
 def _threshold_table(fitted: Calibration) -> ThresholdTable:
@@ -90,35 +87,75 @@ def _score_columns(fitted: Calibration, prefix: str, probability: str | None) ->
     return [prefix + name for name in classes]
 
 
+def _group_columns(fitted: Calibration, rule: ThresholdTable, given: Sequence[str]) -> list[str]:
+    """The table's column for each of the rule's: by name where they agree, else in order."""
+    grouping = fitted.schema.grouping
+    known = list(grouping.columns) if grouping and () not in rule.thresholds else []
+    require(
+        len(given) in (0, len(known)),
+        f"groups= must name one column for each that the rule uses: {', '.join(known) or 'none'}",
+    )
+    names, bands = [], {}
+    for name in given or known:
+        (column,), cuts = ([name], {}) if name in known else split_bands([name])
+        names.append(column.strip() if cuts else column)
+        bands |= cuts
+    same = {own: name for own in known for name in names if fold(name) == fold(own)}
+    same |= {own: own for own in known if own in names}
+    left = iter([name for name in names if name not in same.values()])
+    names = [same.get(own) or next(left, "") for own in known]
+    require(len({*names} - {""}) == len(known), "groups= names one column twice")
+    for name, own in zip(names, known, strict=True):
+        cuts_then = list(cuts_for(own, fitted.settings.bands) or ())
+        require(
+            bands.get(name, cuts_then) == cuts_then,
+            f"the predictor was calibrated with other bands of {own!r}: "
+            f"{', '.join(f'{cut:g}' for cut in cuts_then) or 'none'}. Name the column alone, or "
+            "calibrate again",
+        )
+    return names
+
+
 def _query(
     fitted: Calibration,
     rule: ThresholdTable,
+    engine: Engine,
     table: str,
     columns: Sequence[str],
     groups: Sequence[str],
 ) -> str:
-    query, classes = Query(table), fitted.schema.classes
-    problems = _score_problems(columns, fitted.settings.logits)
-    group = None
+    query, schema = Query(table, engine, [*columns, *groups]), fitted.schema
+    cells = [Term(query.read(name, query.number)) for name in columns]
     if groups:
-        assert fitted.schema.grouping is not None
-        found = group_number(
-            groups, fitted.schema.grouping, list(rule.thresholds), fitted.settings.bands
-        )
-        (group,) = query.keep(group=found)
+        assert schema.grouping is not None
+        combinations = list(rule.thresholds)
+        cells += [group_number(query, groups, schema.grouping, combinations, fitted.settings.bands)]
+    if cutoffs := exact_cutoffs(fitted) if len(columns) == 1 else None:
+        # With no window function, a filter on the result can still use the table's indexes.
+        cells = query.keep(**{f"cell{k}": cell for k, cell in enumerate(cells)})
+    else:
+        cells = query.compute("cell", cells)
+    numbers, group = cells[: len(columns)], cells[-1] if groups else None
+    missing = " OR ".join(query.read(name, "{} IS NULL".format) for name in columns)
+    problems = {missing: "a score is missing"} | _score_problems(numbers, fitted.settings.logits)
+    if group is not None:
         problems[f"{group.sql} IS NULL"] = "the group is missing or was not seen at calibration"
-    reasons = "".join(f" WHEN {test} THEN {text(reason)}" for test, reason in problems.items())
+    reasons = "".join(f" WHEN {test} THEN {query.literal(own)}" for test, own in problems.items())
     (reason,) = query.keep(reason=Term(f"CASE{reasons} END"))
-    inputs = [Term(f"CASE WHEN {reason.sql} IS NULL THEN {number(name)} END") for name in columns]
+    if cutoffs:
+        tests = _cutoff_tests(cutoffs, numbers[0], group, fitted.settings.logits)
+    else:
+        inputs = [Term(f"CASE WHEN {reason.sql} IS NULL THEN {own.sql} END") for own in numbers]
+        tests = [
+            f"{reason.sql} IS NULL AND {test}"
+            for test in _score_tests(fitted, rule, query, inputs, group)
+        ]
     kept = query.keep(
-        **{
-            f"in{k}": Term(f"CASE WHEN {reason.sql} IS NOT NULL OR {test} THEN 1 ELSE 0 END")
-            for k, test in enumerate(_tests(fitted, rule, query, inputs, group))
-        }
+        **{f"in{k}": Term(f"CASE WHEN {test} THEN 0 ELSE 1 END") for k, test in enumerate(tests)}
     )
-    marks = {name: mark.sql for name, mark in zip(classes, kept, strict=True)}
+    marks = {name: mark.sql for name, mark in zip(schema.classes, kept, strict=True)}
     size = " + ".join(marks.values())
-    alone = "".join(f" WHEN {mark} = 1 THEN {text(name)}" for name, mark in marks.items())
+    alone = "".join(f" WHEN {mark} = 1 THEN {query.literal(name)}" for name, mark in marks.items())
     return query.select(
         {SET_PREFIX + name: mark for name, mark in marks.items()}
         | {SIZE_COLUMN: size, DECISION_COLUMN: f"CASE WHEN {size} <> 1 THEN NULL{alone} END"}
@@ -126,37 +163,52 @@ def _query(
     )
 
 
-def _score_problems(columns: Sequence[str], logits: bool) -> dict[str, str]:
+def _range(logits: bool) -> tuple[float, float]:
+    return (-_LARGEST_LOGIT, _LARGEST_LOGIT) if logits else (-RANGE_SLACK, 1 + RANGE_SLACK)
+
+
+def _score_problems(numbers: Sequence[Term], logits: bool) -> dict[str, str]:
     """The tests that ``predict`` makes of a row's numbers."""
-    low, high = (-_LARGEST_LOGIT, _LARGEST_LOGIT) if logits else (-RANGE_SLACK, 1 + RANGE_SLACK)
-    missing = " OR ".join(f"{column(name)} IS NULL" for name in columns)
-    valid = " AND ".join(is_number(name, low, high) for name in columns)
+    low, high = _range(logits)
+    outside = (f"{own.sql} NOT BETWEEN {low:e} AND {high:e}" for own in numbers)
     wanted = "a finite number" if logits else "between 0 and 1"
-    problems = {missing: "a score is missing", f"NOT ({valid})": f"a score is not {wanted}"}
-    if len(columns) > 1 and not logits:
-        total, slack = " + ".join(map(number, columns)), sum_slack(len(columns))
+    problems = {
+        " OR ".join(f"{own.sql} IS NULL" for own in numbers): "a score is not a number",
+        " OR ".join(outside): f"a score is not {wanted}",
+    }
+    if len(numbers) > 1 and not logits:
+        total, slack = Term.total(list(numbers)).sql, sum_slack(len(numbers))
         problems[f"{total} NOT BETWEEN {1 - slack:.17e} AND {1 + slack:.17e}"] = (
             "the probabilities do not sum to 1"
         )
     return problems
 
 
-def _tests(
+def _by_group(values: Sequence[float], group: Term | None) -> str:
+    """Null for a row without a group."""
+    if group is None:
+        return Term.of(values[0]).sql
+    cases = "".join(f" WHEN {n} THEN {Term.of(value).sql}" for n, value in enumerate(values))
+    return f"CASE {group.sql}{cases} END"
+
+
+def _cutoff_tests(
+    cutoffs: Mapping[Any, tuple[float, float]], score: Term, group: Term | None, logits: bool
+) -> list[str]:
+    """For each of two classes, the condition under which a set lacks it."""
+    low, high = _range(logits)
+    last, first = np.clip(list(cutoffs.values()), -2 * _LARGEST_LOGIT, 2 * _LARGEST_LOGIT).T
+    valid = f"{score.sql} BETWEEN {low:e} AND {high:e}"
+    return [
+        f"{score.sql} > {_by_group(last.tolist(), group)} AND {valid}",
+        f"{score.sql} < {_by_group(first.tolist(), group)} AND {valid}",
+    ]
+
+
+def _score_tests(
     fitted: Calibration, rule: ThresholdTable, query: Query, inputs: list[Term], group: Term | None
 ) -> list[str]:
-    """For each class, the condition under which a set holds it."""
-    logits = fitted.settings.logits
-
-    def by_group(values: Sequence[float]) -> str:
-        if group is None or len(set(values)) == 1:
-            return Term.of(values[0]).sql
-        cases = "".join(f" WHEN {n} THEN {Term.of(value).sql}" for n, value in enumerate(values))
-        return f"CASE {group.sql}{cases} END"
-
-    if len(inputs) == 1 and (cutoffs := exact_cutoffs(fitted)):
-        (score,) = inputs
-        ends = np.clip(list(cutoffs.values()), -2 * _LARGEST_LOGIT, 2 * _LARGEST_LOGIT).T.tolist()
-        return [f"{score.sql} <= {by_group(ends[0])}", f"{score.sql} >= {by_group(ends[1])}"]
+    """For each class, the condition under which a set lacks it."""
     scores = fitted.score.formula(_probabilities(fitted, query, inputs))
     if scores is None:
         raise InputError(
@@ -165,19 +217,13 @@ def _tests(
             "neither, such as lac or aps:randomized=false"
         )
     table = np.array([t.expand(len(scores)).tolist() for t in rule.thresholds.values()])
-    limits = (table + _EXP_SLACK * logits).T.tolist()
-    return [f"{score.sql} <= {by_group(own)}" for score, own in zip(scores, limits, strict=True)]
+    limits = (table + _EXP_SLACK * fitted.settings.logits).T.tolist()
+    return [f"{s.sql} > {_by_group(own, group)}" for s, own in zip(scores, limits, strict=True)]
 
 
 def _probabilities(fitted: Calibration, query: Query, inputs: list[Term]) -> list[Term]:
     """What ``predict`` hands to the score, each kept in a column."""
-
-    def kept(name: str, terms: Sequence[Term]) -> list[Term]:
-        # Without a window function, SQLite pastes each term into every place that uses it.
-        fence = {f"{name}_row": Term("ROW_NUMBER() OVER ()")}
-        return query.keep(**{f"{name}{k}": term for k, term in enumerate(terms)}, **fence)[:-1]
-
-    terms = kept("input", inputs)
+    terms = query.compute("input", inputs)
     if fitted.settings.logits:
         terms = [Term.of(0), *terms] if len(terms) == 1 else terms
         # Each difference is held to where EXP neither overflows nor underflows.
@@ -188,7 +234,7 @@ def _probabilities(fitted: Calibration, query: Query, inputs: list[Term]) -> lis
     else:
         terms = [(p > 1).where(1, p.clip(0)) for p in terms]
         terms = [1 - terms[0], terms[0]] if len(terms) == 1 else terms
-    terms = kept("p", terms)
+    terms = query.compute("p", terms)
     if tied := fitted.schema.tied_values:
         ranges = [
             [Term.of(v).sql for v in own]
@@ -201,7 +247,7 @@ def _probabilities(fitted: Calibration, query: Query, inputs: list[Term]) -> lis
             )
             for p in terms
         )
-        terms = kept(
+        terms = query.compute(
             "tied",
             [Term(f"CASE{own} ELSE {p.sql} END") for own, p in zip(cases, terms, strict=True)],
         )
@@ -238,7 +284,7 @@ def _check_against(
         database.executemany(f"INSERT INTO t VALUES ({', '.join('?' * len(names))})", cells)
         try:
             found = database.execute(
-                _query(fitted, rule, "t", names[:scores], names[scores:])
+                _query(fitted, rule, PLAIN, "t", names[:scores], names[scores:])
             ).fetchall()
         except sqlite3.Error as error:
             raise InputError(f"this rule is too much for SQL: {error}") from error

@@ -1,95 +1,120 @@
-"""Pieces of standard SQL in which names stay text, and groups match as they do in Python."""
+"""A query in the making, in which names stay text and no cell can abort it."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from faircover.core.data.bands import Bands, band_names, cuts_for
-from faircover.core.data.columns import fold
-from faircover.core.data.groups import Grouping
 from faircover.core.errors import require
 from faircover.core.interfaces.formula import Term
+from faircover.serving.sql_engines import Engine
 
 _WORKING = "faircover_"
-_BITS = {"true": "1", "false": "0"}
+_DIGITS = "'0123456789'"
+_ESCAPES = {"\t": r"\t", "\n": r"\n", "\r": r"\r"}
 
 
 class Query:
-    """Nested ``SELECT``s, each of which adds columns to the one within."""
+    """A chain of ``SELECT``s, each of which adds columns to the one before.
 
-    def __init__(self, table: str) -> None:
-        self._source = ".".join(map(quoted, table.split(".")))
+    ``columns`` are all those that it will read from ``table``.
+    """
+
+    def __init__(self, table: str, engine: Engine, columns: Sequence[str]) -> None:
+        self.engine, self._columns = engine, columns
+        self._steps: list[str] = []
+        parts = re.findall(r'"[^"]+"|[^.]+', table)
+        require(parts, "name the table that the query reads")
+        self._source = ".".join(quoted(self._stored(part)) for part in parts)
 
     def select(self, columns: Mapping[str, str]) -> str:
-        """The new columns come first, so that a name which the table has too means the new one."""
-        added = "".join(f"\n  {sql} AS {quoted(name)}," for name, sql in columns.items())
-        return f"SELECT{added}\n  t.*\nFROM {self._source} AS t"
+        """The whole query. Its steps are not nested, since SQLite's parser has little depth."""
+        steps = ",\n".join(self._steps)
+        return _select(columns, f"(\nWITH {steps}\nSELECT * FROM {self._source}\n)")
 
     def keep(self, **terms: Term) -> list[Term]:
         """Put terms in working columns, so that they are written only once."""
         columns = {_WORKING + name: term.sql for name, term in terms.items()}
-        self._source = f"(\n{self.select(columns)}\n)"
+        step = quoted(f"{_WORKING}step{len(self._steps)}")
+        self._steps.append(f"{step} AS (\n{_select(columns, self._source)}\n)")
+        self._source = step
         return [Term(quoted(name)) for name in columns]
+
+    def compute(self, name: str, terms: Sequence[Term]) -> list[Term]:
+        """``keep`` for terms that must also be computed only once, as a window function ensures."""
+        fence = {f"{name}_row": Term("ROW_NUMBER() OVER ()")} if self.engine.pastes else {}
+        kept = self.keep(**{f"{name}{k}": term for k, term in enumerate(terms)}, **fence)
+        return kept[: len(terms)]
+
+    def read(self, name: str, expression: Callable[[str], str]) -> str:
+        """``expression`` of a column of the table."""
+        stored = self._stored(name)
+        if self.engine.folds != "lower" or stored == name or name.startswith('"'):
+            # With its table, or SQLite would take a column that is absent for a piece of text.
+            return expression(f"t.{quoted(stored)}")
+        if sum(self._stored(other) == stored for other in set(self._columns)) > 1:
+            return expression(f"t.{quoted(name)}")
+        # PostgreSQL has p_Low as p_low unless it was created in quotes. The inner query finds the
+        # name that the table has, and the outer one supplies the other. With neither, a cast fails.
+        exact, lower, absent = quoted(name), quoted(stored), self.literal(f"no column {name}")
+        return (
+            f"(SELECT (SELECT CASE WHEN CAST({exact} AS TEXT) = {absent} THEN {expression(lower)} "
+            f"ELSE {expression(exact)} END FROM (SELECT t.*) AS own) FROM (SELECT {absent} AS "
+            f"{exact}, CAST(CAST(FORMAT({absent}) AS INT) AS TEXT) AS {lower}) AS absent)"
+        )
+
+    def _stored(self, name: str) -> str:
+        """The name under which the engine keeps a table or column that was created with it."""
+        if self.engine.dialect and re.fullmatch(r'"[^"]+"', name):
+            return name[1:-1]
+        if not (self.engine.folds and re.fullmatch(r"[^\W\d][\w$]*", name)):
+            return name
+        letters = name.encode()
+        return (letters.lower() if self.engine.folds == "lower" else letters.upper()).decode()
+
+    def text(self, cell: str) -> str:
+        return self.engine.text.format(cell)
+
+    def number(self, cell: str) -> str:
+        """Null for a cell that is no number. Some engines give NaN as it is."""
+        if self.engine.number:
+            return self.engine.number.format(cell)
+        # With neither TRY_CAST nor patterns: the sign, digits, point and digits are peeled off.
+        raw, cast = self.text(cell), f"CAST({cell} AS DOUBLE PRECISION)"
+        bare = f"LTRIM({raw}, ' +-')"
+        rest = f"LTRIM(LTRIM(LTRIM({bare}, {_DIGITS}), '.'), {_DIGITS})"
+        exponent = f"LOWER(RTRIM({rest}, ' ' || {self.control(chr(13))}))"
+        tests = (
+            f"SUBSTR(LTRIM({bare}, '.'), 1, 1) BETWEEN '0' AND '9'",
+            f"LENGTH(LTRIM({raw})) - LENGTH({bare}) < 2",
+            f"REPLACE({raw}, '..', '') = {raw}",
+            f"RTRIM({exponent}, {_DIGITS}) IN ('', 'e', 'e+', 'e-')",
+            f"{exponent} NOT IN ('e', 'e+', 'e-')",
+        )
+        usual = f"TRIM({raw}, {_DIGITS}) = '.' AND {raw} <> '.'"
+        return f"CASE WHEN {usual} THEN {cast} WHEN {' AND '.join(tests)} THEN {cast} END"
+
+    def literal(self, value: str) -> str:
+        return self.engine.literal_prefix + "'" + _writable(value).replace("'", "''") + "'"
+
+    def control(self, character: str) -> str:
+        """A tab or a line end, which as it is would not survive being saved and read as text."""
+        if self.engine.dialect:
+            return self.literal(character) if self.engine.escapes else f"CHR({ord(character)})"
+        # SQLite has only CHAR, and the others only CHR. To SQLite this is the column e under an
+        # alias, and to them a string with an escape.
+        byte = f"CAST(x'{ord(character):02x}' AS TEXT)"
+        return f"(SELECT e'{_ESCAPES[character]}' FROM (SELECT {byte} AS e) AS c)"
+
+
+def _select(columns: Mapping[str, str], source: str) -> str:
+    """The new columns come first, so that a name which the table has too means the new one."""
+    added = "".join(f"\n  {sql} AS {quoted(name)}," for name, sql in columns.items())
+    return f"SELECT{added}\n  t.*\nFROM {source} AS t"
 
 
 def quoted(name: str) -> str:
     return '"' + _writable(name).replace('"', '""') + '"'
 
 
-def column(name: str) -> str:
-    """With its table, or SQLite would take a column that is absent for a piece of text."""
-    return f"t.{quoted(name)}"
-
-
-def text(value: str) -> str:
-    return "'" + _writable(value).replace("'", "''") + "'"
-
-
 def _writable(name: str) -> str:
     require("\0" not in name, f"SQL cannot hold the name {name!r}")
     return name
-
-
-def number(name: str) -> str:
-    return f"CAST({column(name)} AS DOUBLE PRECISION)"
-
-
-def is_number(name: str, low: float, high: float) -> str:
-    """SQLite casts any text to a number, so the cast is compared with the value itself."""
-    return f"({number(name)} = {column(name)} AND {number(name)} BETWEEN {low:e} AND {high:e})"
-
-
-def group_number(
-    names: Sequence[str], grouping: Grouping, combinations: Sequence[tuple[int, ...]], bands: Bands
-) -> Term:
-    """A row's place among ``combinations``; null for a group that is missing or not among them."""
-    tests = [
-        list(_value_tests(name, values, cuts_for(known, bands)))
-        for name, known, values in zip(names, grouping.columns, grouping.values, strict=True)
-    ]
-    cases = (
-        f"\n    WHEN {' AND '.join(own[code] for own, code in zip(tests, codes, strict=True))} "
-        f"THEN {n}"
-        for n, codes in enumerate(combinations)
-    )
-    return Term(f"CASE{''.join(cases)} END")
-
-
-def _value_tests(name: str, values: Sequence[str], cuts: Sequence[float] | None) -> Iterator[str]:
-    for value in values:
-        if cuts is None:
-            spellings = ", ".join(map(text, _spellings(value, values)))
-            yield f"LOWER(TRIM(CAST({column(name)} AS VARCHAR(4000)))) IN ({spellings})"
-            continue
-        band = band_names(cuts).index(value)
-        ends = [f"{number(name)} >= {Term.of(cuts[band - 1]).sql}"] if band else []
-        ends += [f"{number(name)} < {Term.of(cuts[band]).sql}"] if band < len(cuts) else []
-        yield " AND ".join([is_number(name, -1e300, 1e300), *ends])
-
-
-def _spellings(value: str, values: Sequence[str]) -> list[str]:
-    """SQLite lowers only the letters A to Z, keeps booleans as 0 and 1, and writes 1 as 1.0."""
-    cases = (value, value.upper(), value.title())
-    found = [value.lower(), fold(value), *(case.encode().lower().decode() for case in cases)]
-    found += [f"{value}.0"] if re.fullmatch(r"[+-]?\d+", value) else []
-    found += [bit] if (bit := _BITS.get(fold(value))) and bit not in values else []
-    return [own for own in dict.fromkeys(found) if fold(own) == fold(value) or own[-1:] in "01"]
