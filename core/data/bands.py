@@ -46,18 +46,19 @@ def cuts_for(column: str, bands: Bands) -> Sequence[float] | None:
 
 
 def float32_edges(cuts: Sequence[float]) -> dict[float, float]:
-    """Each float32 that lies on one side of a cut and is written on the other, as it is written.
+    """A float32 arrives as it is written, or as the double that it equals. Where a cut would part
+    the two, this gives one of them and the number that it counts as.
 
-    >>> float32_edges([0.5, 0.7])
-    {0.699999988079071: 0.7}
+    >>> float32_edges([0.5, 0.7]), float32_edges([0.20000000298023224])
+    ({0.699999988079071: 0.7}, {0.2: 0.20000000298023224})
     """
     with np.errstate(over="ignore"):
         pairs = [(float(near), float(as_text(near) or "nan")) for near in np.array(cuts, "f4")]
-    return {
-        wide: short
+    return dict(
+        (short, wide) if wide == cut else (wide, short)
         for cut, (wide, short) in zip(cuts, pairs, strict=True)
         if (wide >= cut) != (short >= cut)
-    }
+    )
 
 
 def banded(groups: Any, bands: Bands, *, required: bool = True) -> Any:
@@ -81,9 +82,7 @@ def banded(groups: Any, bands: Bands, *, required: bool = True) -> Any:
 def _in_bands(name: str, column: NDArray[Any], cuts: Sequence[float]) -> NDArray[np.object_]:
     """A missing number stays missing, and a band's own name stays as it is."""
     codes, distinct = factorize(column)
-    names = band_names(cuts)
-    # The float32 0.7 starts the band at 0.7, also once a database or a list has made it a double.
-    widened = {wide: short for wide, short in float32_edges(cuts).items() if wide < short}
+    names, edges = band_names(cuts), float32_edges(cuts)
     found: list[str | None] = []
     bad = np.zeros(len(distinct), bool)
     for position, text in enumerate(map(as_text, distinct)):
@@ -92,7 +91,7 @@ def _in_bands(name: str, column: NDArray[Any], cuts: Sequence[float]) -> NDArray
             continue
         try:
             number = _number(text)
-            found.append(names[np.searchsorted(cuts, widened.get(number, number), side="right")])
+            found.append(names[np.searchsorted(cuts, edges.get(number, number), side="right")])
         except ValueError:
             bad[position] = True
     if bad.any():

@@ -111,12 +111,10 @@ def _band(query: Query, values: Sequence[str], cuts: Sequence[float], cell: str)
     names, number = band_names(cuts), query.number(cell)
     places = [values.index(name) if name in values else None for name in names]
     named = {query.literal(value): n for n, value in enumerate(values)}
-    tests: dict[str, int | None] = {}
-    for wide, short in float32_edges(cuts).items():
-        test = f"{number} = {Term.of(wide).sql}"
-        if wide > short:  # only its text tells that float32 from the double that it equals
-            test += f" AND {query.text(cell)} = {query.literal(repr(short))}"
-        tests[test] = places[sum(cut <= short for cut in cuts)]
+    tests = {
+        f"{number} = {Term.of(given).sql}": places[sum(cut <= meant for cut in cuts)]
+        for given, meant in float32_edges(cuts).items()
+    }
     tests |= {f"{number} < {Term.of(cut).sql}": n for cut, n in zip(cuts, places, strict=False)}
     tests[f"{number} <= {_LARGEST:e}"] = places[-1]  # NaN sorts above every number
     return f"COALESCE({_case('', tests)}, {_case(query.text(cell), named)})"

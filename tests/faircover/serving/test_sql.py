@@ -263,7 +263,7 @@ TYPES = {
 @pytest.mark.parametrize("kind", TYPES)
 @settings(max_examples=3)
 @given(st.lists(st.integers(-30, 30), min_size=3, max_size=6, unique=True), st.booleans())
-@example([0, 7, 9], True)
+@example([0, 7, 2], True)
 def test_any_number_gets_its_own_group_or_band(databases, kind, numbers, cut):
     known, near = (np.array(list(map(TYPES[kind], own))) for own in (numbers, range(-31, 32, 3)))
     # An edge as it is written, and one as the double that a float32 equals.
