@@ -42,9 +42,8 @@ def monitor(
     reference_group: o.ReferenceGroup = None,
     missing_group: o.MissingGroup = None,
     confidence: Annotated[float, Option(help="The chance of never raising a false alarm.")] = 0.95,
-    accept_hollow: Annotated[
-        bool, Option("--accept-hollow", help="Useless sets may be quiet.")
-    ] = False,
+    accept_hollow: o.AcceptHollow = False,
+    judge: o.Judge = None,
     probability: o.Probability = None,
     id_column: o.Id = None,
     prefix: o.Prefix = "p_",
@@ -111,6 +110,7 @@ def monitor(
             prefix=prefix,
             probability=probability,
             id_column=id_column,
+            judge=judge,
             options=o.read_options(context.params),
             progress=progress,
         )

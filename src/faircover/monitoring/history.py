@@ -10,7 +10,8 @@ from faircover.core.audit.auditor import Auditor
 from faircover.core.audit.bounds import Array
 from faircover.core.audit.tally import Tally
 from faircover.core.data.columns import fold
-from faircover.core.data.noise import text_keys, uniform
+from faircover.core.data.copies import Copies, set_keys
+from faircover.core.data.noise import probability_keys, text_keys, uniform
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import warn
 from faircover.monitoring.groups import KnownGroups
@@ -48,6 +49,11 @@ class History:
             return self._counted(name, rows, ungrouped)
         earlier = replace(earlier, ungrouped=np.union1d(earlier.ungrouped, ungrouped))
         own = earlier.places_among(rows, self._marks(rows))
+        if own is None and not earlier.order:
+            # States of version 1 knew the rows of a log with sets by those, and not by scores.
+            by_sets = rows.copy()
+            by_sets["key"] = probability_keys(self._sets(rows).double()).numpy()
+            own = earlier.places_among(by_sets, self._marks(by_sets))
         if own is not None and (whole := self._counted_again(earlier, rows, own)):
             return whole
         if has_ids(rows) and has_ids(earlier.recalled):
@@ -66,14 +72,17 @@ class History:
         draws = uniform(torch.from_numpy(rows["key"] ^ names[rows["group"]]), 0)
         return (draws * 2**62).long().numpy()
 
+    def _sets(self, rows: Array) -> torch.Tensor:
+        bits = np.unpackbits(rows["sets"], axis=1, count=len(self.auditor.classes))
+        return torch.from_numpy(bits.astype(bool))
+
     def _tallies(self, rows: Array) -> tuple[Tally, Tally]:
         """Of the rows that count, and of those that may be pooled with other periods."""
 
         def count(own: Array) -> Tally:
-            sets = np.unpackbits(own["sets"], axis=1, count=len(self.auditor.classes)).astype(bool)
             labels, groups = (torch.from_numpy(own[k].astype(np.int64)) for k in ("label", "group"))
             size, comparisons = len(self.groups.values), self.auditor.comparisons
-            tally = Tally.count(torch.from_numpy(sets), labels, groups, size, comparisons)
+            tally = Tally.count(self._sets(own), labels, groups, size, comparisons)
             return tally.map(torch.Tensor.double)
 
         tally, first = count(rows[rows["role"] != REPEAT]), rows["role"] == FIRST
@@ -88,6 +97,14 @@ class History:
             others = [p.recalled for p in self.periods.values() if p.name != name]
             seen = np.concatenate([rows["id"][:0], *(o["id"][o["role"] == FIRST] for o in others)])
             rows["role"][counted & among(rows["id"], seen[among(seen, rows["id"])])] = RETURNING
+        else:
+            copies = Copies()
+            copies.add(rows["key"].copy(), rows["group"].astype(np.int64) << 16 ^ rows["label"])
+            require(
+                copies.times() == 1,
+                f"each row of the period {name!r} comes {copies.times():,.0f} times, and copies "
+                "raise false alarms. Keep one row for each person or case, or give ids=",
+            )
         if not counted.all():
             text = "rows of one person are not independent, so a period counts one row of each id"
             warn("one_row_each", f"{text}, picked at random")
@@ -167,11 +184,14 @@ class History:
         )
 
     def _are_recalled(self, old: Array, rows: Array) -> Array:
-        """Which rows have the id and the scores of an old one, and its group if that is kept."""
-        keys, groups = (old["id"] ^ old["key"], old["group"].astype(np.int64) << 48)
-        given = rows["id"] ^ rows["key"]
+        """Which rows have the id and the scores of an old one, and its group and set if kept."""
+        keys, given = (own["id"] ^ own["key"] for own in (old, rows))
+        before, now = (
+            own["group"].astype(np.int64) << 48 ^ set_keys(self._sets(own).numpy())
+            for own in (old, rows)
+        )
         return np.asarray(
-            among(given ^ rows["group"].astype(np.int64) << 48, keys ^ groups)
+            among(given ^ now, keys ^ before)
             | among(given, keys[old["group"] == UNKNOWN])
             | among(rows["id"] ^ self._marks(rows), keys)  # as states of version 1 have them
         )
@@ -242,9 +262,8 @@ class History:
         for period in reversed(self.periods.values()):
             old = period.recalled
             if has_ids(rows) and has_ids(old):
-                if self._are_recalled(old, rows).all() and (
-                    distinct or mostly_distinct(old) or _agree(old, rows)
-                ):
+                known = among(rows["id"], old["id"]).all() and self._are_recalled(old, rows).all()
+                if known and (distinct or mostly_distinct(old) or _agree(old, rows)):
                     return period.name
                 if period.recalls_all:
                     continue

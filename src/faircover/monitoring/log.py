@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,12 +13,13 @@ from faircover.core.data.columns import as_text, factorize, fold
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.serving.bad_rows import warn_of_bad_rows
+from faircover.core.warnings import issue
 from faircover.files.columns.class_columns import PROBABILITY_PREFIX
 from faircover.files.formats.reader import Chunk
 from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.predicting import TablePredictor
-from faircover.files.set_sources import WrittenSets
+from faircover.files.set_sources import JudgedSets, WrittenSets
 from faircover.monitoring.monitor import MAX_PERIODS, TOO_MANY, Monitor
 from faircover.monitoring.rows import UNKNOWN, blank_rows, read_rows
 from faircover.monitoring.times import Calendar, Time
@@ -33,12 +35,14 @@ def monitor_file(
     prefix: str = PROBABILITY_PREFIX,
     probability: str | None = None,
     id_column: str | None = None,
+    judge: str | None = None,
     options: ReadOptions = DEFAULTS,
     progress: Progress = no_progress,
 ) -> None:
     """Count each period of a log: the sets in its ``in_<class>`` columns, or else predicted ones.
 
-    Each is taken as ``Monitor.update`` takes it. After an error, none was counted.
+    Each is taken as ``Monitor.update`` takes it. After an error, none was counted. If the log's
+    sets or decisions are not the predictor's, ``judge`` must say ``"file"`` or ``"predictor"``.
     """
     predictor, grouping = monitor.predictor, monitor.predictor.schema_.grouping
     reasons, total = Counter[str](), 0
@@ -51,20 +55,25 @@ def monitor_file(
         ids = (
             table.find(id_column, "--id") if id_column else remembered and table.lookup(remembered)
         )
-        written, source = WrittenSets(table, None, None, None, ()), None
-        if not written.exist(monitor.classes):
-            own = None if grouping and all(map(table.lookup, grouping.columns)) else columns
-            source = TablePredictor(predictor, table, prefix, own, id_column, probability)
+        # The monitor may go by other columns than those that the predictor needs.
+        own = None if grouping and all(map(table.lookup, grouping.columns)) else columns
+        build = partial(
+            TablePredictor, predictor, table, prefix, own, id_column, probability, renamed=False
+        )
+        taken = [period, label, *columns]
+        judged = JudgedSets(WrittenSets(table), monitor.classes, build, judge, taken)
+        if probability:
+            table.find(probability, "--probability")
         piles = _Piles(Path(folder), monitor.calendar, len(monitor.classes))
         for chunk in table.chunks(progress, "Monitoring"):
             with chunk.restating_errors():
-                if source:
-                    arguments = source.arguments(chunk, lenient=True)
+                if judged.source:
+                    arguments = judged.source.arguments(chunk, lenient=True)
                     served = predictor.serve(**arguments)
-                    numbers, sets = arguments["probabilities"], served.sets
-                    reasons.update(filter(None, served.reasons))
+                    numbers, sets = arguments["probabilities"], judged.read(chunk, served.sets)
+                    reasons.update(() if judged.reads_file else filter(None, served.reasons))
                 else:
-                    numbers = sets = written.reader(monitor.classes)(chunk)
+                    numbers = sets = judged.read(chunk, None)
                 rows = read_rows(
                     monitor.auditor,
                     monitor.groups,
@@ -77,6 +86,7 @@ def monitor_file(
             piles.add(rows, chunk, period)
             total += len(chunk)
         warn_of_bad_rows(reasons, total)
+        issue(judged.notes())
         places = sorted(piles.grouped)
         require(places, f"{path} has no rows with a group")
         names = [piles.names[place] for place in places]

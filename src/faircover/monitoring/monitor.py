@@ -13,6 +13,7 @@ import numpy as np
 
 from faircover.core.audit.bounds import Array
 from faircover.core.audit.checks import HOLLOW
+from faircover.core.calibration import warn_if_void
 from faircover.core.data.alignment import check_row_order
 from faircover.core.data.classes import label_positions
 from faircover.core.data.columns import as_text
@@ -158,6 +159,7 @@ class Monitor:
         count, raised = len(self.alarms), list[dict[str, Any]]()
         try:
             with collecting() as notes:
+                warn_if_void(self.predictor.calibration_)
                 yield raised
         except BaseException:
             self._history, self._looks, self._outcomes = before
@@ -215,6 +217,8 @@ class Monitor:
     def report(self) -> MonitorReport:
         """The alarms, and the trend of each figure."""
         require(self.periods, "the monitor has no period yet: call update first")
+        with collecting(withhold=True) as void:
+            warn_if_void(self.predictor.calibration_)
         periods, outcomes = list(self.periods.values()), self._outcomes
         unmade = list(about_checks(self._checks, outcomes, self.groups))
         signs = about_sets(periods, self.groups, self._checks, self.auditor)
@@ -235,7 +239,7 @@ class Monitor:
                 "group_columns": list(self.groups.columns),
                 "confidence": self.auditor.confidence,
                 "promise": self.predictor.summary().promise,
-                **warning_fields([*self._notes, *unmade, *of_sets.values()]),
+                **warning_fields([*void, *self._notes, *unmade, *of_sets.values()]),
             }
         )
 

@@ -115,12 +115,6 @@ def about_sets(
     longer = _last(periods, _ROWS_FOR_LABELS, groups)
     for tally in (longer, _last(labelled or periods, _ROWS_FOR_LABELS, groups)):
         yield from audit_checks.about_labels(tally, auditor.comparisons, classes)
-    rows, included = longer.sizes().rows.sum(), longer.included.sum(dim=0).numpy()
-    same = rows >= _ROWS_FOR_SIZES and np.isin(included, (0, rows)).all()
-    if same and included.any() and not included.all():
-        yield WarningText(
-            "uninformative_sets", "the latest rows all have one set. Check for a constant model"
-        )
     whole = groups.total(period.tally for period in periods)
     for check in checks:
         if isinstance(check, GapCheck) and whole.sizes().rows.sum() >= _ROWS_FOR_SIZES:

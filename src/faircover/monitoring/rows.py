@@ -9,7 +9,7 @@ import torch
 from faircover.core.audit.auditor import Auditor
 from faircover.core.audit.bounds import Array
 from faircover.core.data.classes import label_positions
-from faircover.core.data.groups import Groups, group_columns, lacks_group
+from faircover.core.data.groups import Groups, group_columns, skipping
 from faircover.core.data.inputs import as_id_keys, as_numbers
 from faircover.core.data.noise import probability_keys, uniform
 from faircover.core.errors import require
@@ -51,7 +51,10 @@ def read_rows(
     for name, column in given.items():
         require(len(column) == count, f"{name}s must have {count} rows, as probabilities has")
     rows["label"], rows["id"] = given.get("label", UNKNOWN), given.get("id", 0)
-    kept = ~lacks_group(table) if auditor.skips_missing else np.ones(count, bool)
+    kept = np.ones(count, bool)
+    if auditor.skips_missing:
+        table, lacking = skipping(table, auditor.terms.pairing.separately)
+        kept = ~lacking
     if not kept.all():
         warn("skipped_rows", "rows without a group were left out")
     if kept.any():

@@ -55,3 +55,19 @@ def test_a_run_holds_the_lock_from_loading_to_saving(cli, log, monkeypatch):
 
     monkeypatch.setattr(Monitor, "load", load_beside_another_run)
     assert (cli(MONITOR).status, refused) == (0, [True])
+
+
+@pytest.mark.parametrize("own", [{"in_0": 0, "in_1": 1}, {"decision": 1}])
+def test_sets_that_are_not_the_predictor_s_need_a_choice(cli, log, own):
+    log.with_columns(day=1, **own).write_csv("log.csv")
+    refused = cli(MONITOR)
+    assert refused.status == 2
+    assert "--judge file" in refused.err
+    assert [cli(f"{MONITOR} --judge {whose}").status for whose in ("predictor", "file")] == [0, 1]
+
+
+def test_the_predictor_s_own_sets_are_the_same_rows_as_its_scores(cli, log):
+    log.with_columns(day=1).write_csv("scores.csv")
+    first = cli(MONITOR.replace("log.csv", "scores.csv"))
+    assert cli("predict p.json scores.csv --decisions --out log.csv").status == 0
+    assert (first.status, cli(MONITOR).json) == (0, first.json)

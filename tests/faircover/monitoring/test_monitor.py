@@ -284,8 +284,8 @@ def test_the_row_of_an_id_is_picked_without_regard_to_its_label():
     ("score", "labelled", "code"),
     [
         (np.nan, True, "full_sets"),
-        (0.001, True, "uninformative_sets"),
-        (0.001, False, "uninformative_sets"),
+        (0.001, True, "constant_model"),
+        (0.001, False, "constant_model"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*referred unread")
@@ -295,7 +295,7 @@ def test_useless_sets_are_not_quiet_unless_accepted(predictor, score, labelled, 
         monitor = Monitor(predictor, metrics="referral_parity", closeness=0.1, accept_hollow=accept)
         monitor.update(np.full(1000, score), labels, g)
         report = monitor.report()
-        assert (report.status, report.hollow) == (status, [code])
+        assert (report.status, report.hollow[0]) == (status, code)
         assert "rests on" in str(report)
 
 
@@ -322,6 +322,37 @@ def test_another_group_column_is_refused(predictor, named):
     with pytest.raises(InputError, match="start a new state"):
         monitor.update(period(1)[0], y, other)
     assert len(monitor.groups.values) == 2
+
+
+def test_a_period_of_copies_is_refused_without_ids(predictor):
+    monitor, rows = Monitor(predictor), period(0, 40)
+    monitor.update(*rows, period="May")
+    with pytest.raises(InputError, match="comes 2 times"):
+        monitor.update(*(np.tile(column, 2) for column in rows), period="May")
+
+
+@pytest.mark.filterwarnings("ignore:rows without a group")
+def test_a_row_that_lacks_one_attribute_counts_for_the_other(predictor):
+    terms = {"metrics": "decision_parity", "closeness": 0.1, "separately": True}
+    monitor, (_, _, g) = Monitor(predictor, missing_group="skip", **terms), period(0)
+    first = np.arange(1000) < 500
+    # Race matters only among those whose sex is not given.
+    groups = {"race": np.where(g == "f", "a", "b"), "sex": np.where(first, None, g[::-1])}
+    (alarm,) = monitor.update(np.where(first & (g == "f"), 0.001, 0.999), None, groups)
+    assert (sorted(alarm["groups"]), monitor.report().periods[0]["rows"]) == (
+        ["race=a", "race=b"],
+        1000,
+    )
+
+
+def test_a_void_promise_is_told_also_of_a_log_of_sets(tmp_path):
+    predictor = ConformalPredictor().calibrate(*scores(500))
+    predictor.calibration_.summary["void"] = ["ids repeat"]
+    (tmp_path / "log.csv").write_text("month,in_0,in_1,group\n1,1,0,f\n")
+    monitor = Monitor(predictor)
+    with pytest.warns(FaircoverWarning) as warned:
+        monitor_file(monitor, tmp_path / "log.csv", period="month")
+    assert warned[0].message.code == monitor.report().warning_codes[0] == "void_promise"
 
 
 def test_group_columns_are_matched_by_name(predictor):

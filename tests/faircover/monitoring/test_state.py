@@ -12,6 +12,7 @@ import pytest
 from simulated import scores
 
 from faircover import ConformalPredictor, InputError, Monitor
+from faircover.files.predicting import predict_file
 from faircover.monitoring.log import monitor_file
 from faircover.monitoring.state import locked
 
@@ -131,3 +132,10 @@ def test_the_rows_that_wait_in_a_released_state_get_their_labels(way, tmp_path):
             given = None if way == "add_labels" else rows.select("p_0", "p_1").to_numpy()
             monitor.update(given, rows["y"], rows.select("sex"), ids=rows["id"], period=name)
     assert [period.labelled for period in monitor.periods.values()] == [70, 80, 80]
+
+
+def test_a_released_state_takes_its_log_of_sets_again(tmp_path):
+    monitor = released("sets", tmp_path)
+    predict_file(monitor.predictor, RELEASED / "log.csv", tmp_path / "sets.csv")
+    monitor_file(monitor, tmp_path / "sets.csv", period="month", label="y")
+    assert [(p.rows, p.labelled) for p in monitor.periods.values()] == [(80, 80)] * 3
