@@ -9,7 +9,7 @@ from faircover.core.data.noise import mixed
 
 Keys = NDArray[np.int64]
 
-_MOST_KEPT = 2**14
+_MOST_KEPT, _BLOCK = 2**14, 2**16
 # A sample drawn with replacement, as large as its source, has 37% of repeats and an effect of 2.
 _REPEATED_SHARE, _DESIGN_EFFECT = 0.45, 2.5
 _PURE_SHARE, _SURPRISE, _FEWEST_COPIED = 0.95, 15.0, 10
@@ -37,13 +37,22 @@ class Copies:
 
         ``chances`` are the model's probabilities of the true labels, if they are known.
         """
+        for start in range(0, len(keys), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            self._add(keys[block], kinds[block], None if chances is None else chances[block])
+
+    def _add(self, keys: Keys, kinds: Keys, chances: NDArray[np.floating] | None) -> None:
         hashes = mixed(keys.view(np.uint64))
         kept = np.flatnonzero(hashes <= self._highest)
-        new = np.column_stack([hashes[kept], kinds[kept].view(np.uint64)])
-        rows = np.concatenate([self._rows, new])
-        _, first, codes = np.unique(mixed(rows[:, 0] ^ rows[:, 1]), True, True)
-        own = np.ones(len(kept)) if chances is None else chances[kept]
-        self._counts = np.bincount(codes, np.append(self._counts, np.ones(len(kept))))
+        new = hashes[kept] ^ kinds[kept].view(np.uint64)
+        # Sorting values is several times faster than sorting their places.
+        distinct, counts = np.unique(new, return_counts=True)
+        order = np.empty(len(distinct), np.int64)
+        order[distinct.searchsorted(new)] = kept
+        rows = np.concatenate([self._rows, np.column_stack([hashes[order], distinct])])
+        _, first, codes = np.unique(rows[:, 1], True, True)
+        own = np.ones(len(order)) if chances is None else chances[order]
+        self._counts = np.bincount(codes, np.append(self._counts, counts))
         self._rows, self._chances = rows[first], np.append(self._chances, own)[first]
         if len(first) > _MOST_KEPT:
             self._highest = np.partition(self._rows[:, 0], _MOST_KEPT // 2)[_MOST_KEPT // 2]
