@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from pytorch_lightning.utilities.seed import isolate_rng
 from torch import Tensor
 from torch.utils.data import (
     BatchSampler,
+    ConcatDataset,
     DataLoader,
     Dataset,
     DistributedSampler,
@@ -75,9 +76,8 @@ class Source:
         return 0 if self.positions is None else len(self.dataset)
 
     def items_among(self, other: Self) -> int:
-        if self.dataset is not other.dataset or self.positions is None or other.positions is None:
-            return 0
-        return int(torch.isin(self.positions, other.positions).sum())
+        own, others = _leaves(self.dataset, self.positions), _leaves(other.dataset, other.positions)
+        return sum(int(torch.isin(own[key], others[key]).sum()) for key in own.keys() & others)
 
     def has_graphs_of(self, other: Self) -> bool:
         return bool(other.graphs) and set(map(id, other.graphs)) <= set(map(id, self.graphs))
@@ -114,6 +114,21 @@ def _under_subsets(dataset: Any, positions: Tensor | None) -> tuple[Any, Tensor 
         positions = torch.as_tensor(dataset.indices, dtype=torch.long)[positions]
         dataset = dataset.dataset
     return dataset, positions
+
+
+def _leaves(dataset: Any, positions: Tensor | None) -> dict[int, Tensor]:
+    """The positions in each data set, by its ``id``, under any subsets and concatenations."""
+    dataset, positions = _under_subsets(dataset, positions)
+    if positions is None or not isinstance(dataset, ConcatDataset):
+        return {} if positions is None else {id(dataset): positions}
+    found: dict[int, Tensor] = {}
+    for part, (start, end) in zip(
+        dataset.datasets, pairwise([0, *dataset.cumulative_sizes]), strict=True
+    ):
+        within = positions[(positions >= start) & (positions < end)] - start
+        for key, own in _leaves(part, within).items():
+            found[key] = torch.cat([found.get(key, own[:0]), own])
+    return found
 
 
 def check_loader(loader: object, part: str) -> None:
@@ -154,5 +169,5 @@ def _repeats(loader: Any) -> bool:
         drawn = list(islice(draws, len(loader.dataset) + 1))
     if not all(isinstance(d, Integral) or getattr(d, "shape", None) == () for d in drawn):
         return False
-    positions = _under_subsets(loader.dataset, torch.tensor(drawn, dtype=torch.long))[1]
-    return positions is not None and len(positions.unique()) < len(positions)
+    leaves = _leaves(loader.dataset, torch.tensor(drawn, dtype=torch.long))
+    return any(len(positions.unique()) < len(positions) for positions in leaves.values())

@@ -243,7 +243,8 @@ def drawn(how):
         "own sampler": {"sampler": twice},
         "own batches": {"batch_sampler": [twice[:50], twice[50:]]},
     }
-    return DataLoader(Subset(rows, twice)) if how == "subset" else DataLoader(rows, **options[how])
+    repeating = {"subset": Subset(rows, twice), "joined": rows + Subset(rows, [7])}
+    return DataLoader(repeating.get(how, rows), **options.get(how, {}))
 
 
 @pytest.mark.parametrize(
@@ -256,6 +257,7 @@ def drawn(how):
         "own sampler",
         "own batches",
         "subset",
+        "joined",
     ],
 )
 def test_rows_that_are_drawn_unevenly_are_refused(tmp_path, how):

@@ -20,6 +20,10 @@ def shared(rows):
     return DataLoader(Subset(ROWS, rows), 64)
 
 
+def joined(rows):
+    return DataLoader(Subset(ROWS, rows[:50]) + Subset(ROWS, rows[50:]), 64)
+
+
 def copied(rows):
     return DataLoader(TensorDataset(*ROWS[list(rows)]), 64)
 
@@ -44,6 +48,7 @@ def callback(calibration, read=BY_ID):
     ("train", "calibration", "read", "count", "steps"),
     [
         (shared, shared, WITHOUT_IDS, 1, 0),
+        (joined, joined, WITHOUT_IDS, 1, 0),
         (copied, copied, BY_ID, 1, 0),
         (copied, copied, WITHOUT_IDS, 60, 0),
         (renumbered, renumbered, BY_ID, 60, 0),
