@@ -12,7 +12,7 @@ from faircover.core.data.bands import Bands, banded
 from faircover.core.data.groups import NOT_GIVEN, Groups, skipping
 from faircover.core.data.independence import apart_from, check_alike, independent, random_sample
 from faircover.core.data.inputs import id_column_name
-from faircover.core.data.misreading import check_calibration, profiled
+from faircover.core.data.misreading import check_calibration, check_log_odds, profiled
 from faircover.core.data.rows import Rows
 from faircover.core.data.schema import Columns, Schema
 from faircover.core.data.unlabelled import Unlabelled
@@ -106,6 +106,8 @@ class Intake:
         require(len(self.rows), "there are no rows to calibrate on")
         rows, more = independent(self.rows), self.unlabelled
         sample = random_sample(rows)
+        if logits and self.columns.one_score:
+            check_log_odds(sample)
         if not self.own_order:
             check_calibration(sample, self.columns, logits=logits, named=self.named_classes)
         if more:

@@ -29,8 +29,6 @@ _NOT_LOGITS = "these are read as logits, but they lie from 0 to 1 as probabiliti
 def check_calibration(sample: Rows, columns: Columns, *, logits: bool, named: bool) -> None:
     """``sample`` is a random one. ``named`` says that the user has listed the classes."""
     table, labels = _table(sample.probabilities), sample.labels.cpu().numpy()
-    if logits and columns.one_score:
-        _check_log_odds(_log_odds(table), labels)
     if not (named or columns.one_score) and columns.names:
         _check_strays(table, labels, sample.classes, logits)
     if (moved := _better_columns(table, labels)) is None:
@@ -108,8 +106,9 @@ def _in_unit(values: Table) -> NDArray[np.bool_]:
     return (values >= -RANGE_SLACK) & (values <= 1 + RANGE_SLACK)
 
 
-def _check_log_odds(values: Table, labels: NDArray[np.int64]) -> None:
+def check_log_odds(sample: Rows) -> None:
     """A weak model's log-odds can all lie from 0 to 1, but neither fill that range nor fit it."""
+    values, labels = _log_odds(_table(sample.probabilities)), sample.labels.cpu().numpy()
     if len(values) < 20 or not _in_unit(values).all():
         return
     as_chances = np.log(np.where(labels == 1, values, 1 - values).clip(1e-3)).sum()

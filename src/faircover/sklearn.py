@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -40,7 +40,7 @@ from faircover.core.data.unlabelled import Unlabelled
 from faircover.core.decisions import warn_unless_monotone
 from faircover.core.errors import require
 from faircover.core.predictor import ConformalPredictor
-from faircover.core.warnings import collecting
+from faircover.core.warnings import collecting, issue
 
 __all__ = ["FairConformalClassifier"]
 
@@ -173,7 +173,9 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
             _safe_indexing(X, held_out), _rows_of(sensitive_features, held_out, len(y))
         )
         predictor = ConformalPredictor(classes=classes, **settings)
-        predictor.calibrate(scores, **columns(held_out), unlabelled=more)
+        with collecting(withhold=True) as notes:
+            intake = predictor.intake(scores, **columns(held_out), unlabelled=more)
+        issue(predictor.calibrate_intake(replace(intake, own_order=True), notes))
         # Only now, so that a failure leaves the last fit whole.
         self.estimator_, self.classes_, self.predictor_ = estimator, classes, predictor
         self._reads_groups = model.reads_groups
@@ -276,13 +278,13 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         min_coverage: float | None = None,
         max_referral: float | None = None,
         strict: bool = False,
+        accept_hollow: bool = False,
         bands: Bands | None = None,
         missing_group: str | None = None,
     ) -> AuditReport:
         """Audit the sets of rows that ``fit`` has not seen. The terms are those of ``audit``."""
         scores = self._fitted.scores(X, sensitive_features)
-        with collecting() as notes:
-            check_row_order(X=X, y=y, sensitive_features=sensitive_features, ids=ids)
+        check_row_order(X=X, y=y, sensitive_features=sensitive_features, ids=ids)
         return self.predictor_.audit(
             scores,
             y,
@@ -297,9 +299,10 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
             min_coverage=min_coverage,
             max_referral=max_referral,
             strict=strict,
+            accept_hollow=accept_hollow,
             bands=bands,
             missing_group=missing_group,
-        ).with_warnings(notes)
+        )
 
     def get_metadata_routing(self) -> MetadataRouter:
         mapping = MethodMapping()

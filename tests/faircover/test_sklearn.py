@@ -322,3 +322,13 @@ def test_mistakes_are_named_before_training(settings, given, message):
     model = FairConformalClassifier(Untrainable(), 0.1, "matched", "demographic_parity", 0.1)
     with pytest.raises(InputError, match=message):
         model.set_params(**settings).fit(X, y, **{"sensitive_features": sex} | given)
+
+
+@pytest.mark.filterwarnings("ignore::faircover.core.errors.FaircoverWarning")
+def test_a_useless_model_is_calibrated_and_cannot_pass():
+    X, y, _ = people(500, names=(0, 1))
+    backwards = pipeline().fit(X, 1 - y)
+    model = FairConformalClassifier(backwards, 0.005, prefit=True).fit(*people(1000, 1, (0, 1))[:2])
+    rows, terms = people(1000, 2, (0, 1)), {"metrics": "demographic_parity", "closeness": 0.2}
+    assert model.audit(*rows, **terms).verdict == "inconclusive"
+    assert model.audit(*rows, **terms, accept_hollow=True).verdict == "pass"

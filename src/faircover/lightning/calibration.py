@@ -1,15 +1,17 @@
 """One calibration of a module's present weights, and the audit of its test rows."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from faircover.core.data.misreading import check_logits
 from faircover.core.errors import InputError, require
 from faircover.core.predictor import ConformalPredictor
-from faircover.core.saving.calibration import PREDICTOR
 from faircover.core.warnings import collecting, warning_fields, warnings_in
 from faircover.lightning.outputs import Outputs
 from faircover.lightning.reading import Reading
@@ -18,7 +20,9 @@ _FIGURES = ("coverage", "mean_size", "coverage_gap", "size_gap")
 
 
 def check_columns(template: ConformalPredictor, rows: Outputs) -> None:
-    """Refuse labels and groups that no logits, however good, could be calibrated on."""
+    """Refuse outputs, labels and groups that no training could make fit to calibrate on."""
+    with _about_the_module():
+        check_logits(rows.logits)
     arguments = rows.arguments()
     arguments.update(probabilities=-torch.ones(rows.logits.shape), features=None)
     plain = ConformalPredictor(0.5, "lac", classes=template.classes, logits=True)
@@ -36,6 +40,20 @@ def check_columns(template: ConformalPredictor, rows: Outputs) -> None:
     )
 
 
+@contextmanager
+def _about_the_module() -> Iterator[None]:
+    """The callback's user has no ``logits=`` to leave out."""
+    try:
+        yield
+    except InputError as error:
+        if "logits=True" not in str(error):
+            raise
+        raise InputError(
+            "the module returns probabilities, which would be read as logits. Return logits or "
+            "log-probabilities, or pass read= a function that gives them"
+        ) from error
+
+
 def _unlabelled_hint(rows: Outputs) -> str:
     labels = rows.columns["labels", ""]
     if labels.dtype.kind in "if" and (labels < 0).any():
@@ -48,25 +66,28 @@ def calibrated(template: ConformalPredictor, read: Reading) -> dict[str, Any]:
     predictor, rows = copy(template), read.rows
     predictor.logits = True
     try:
-        with collecting(withhold=True) as collected:
-            document = predictor.calibrate(**rows.arguments(), unlabelled=read.unlabelled).to_dict()
+        with collecting(withhold=True) as notes:
+            intake = predictor.intake(
+                **{"groups": None, **rows.arguments()}, unlabelled=read.unlabelled
+            )
+        with _about_the_module():
+            # A label is the position of its logit, however little the module has learned.
+            predictor.calibrate_intake(replace(intake, own_order=True), notes)
     except InputError:
         check_columns(template, rows)  # which words its errors for the callback's user
         raise
-    summary = document["summary"]
-    summary |= warning_fields([*read.warnings, *warnings_in(summary), *collected])
-    return PREDICTOR.stamp(document)
+    return predictor.to_dict()
 
 
 def audited(
-    document: dict[str, Any], rows: Outputs, terms: Mapping[str, Any], warnings: Iterable[str]
+    document: dict[str, Any], rows: Outputs, terms: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """The report on ``rows``, which repeats the calibration's warnings, and what to issue."""
     predictor = ConformalPredictor.from_dict(document)
     arguments = {"groups": ["all rows"] * len(rows), **rows.arguments()}
     with collecting(withhold=True) as collected:
         report = predictor.audit(**arguments, **terms).to_dict()
-    to_issue = [*warnings_in(document["summary"]), *warnings, *collected]
+    to_issue = [*warnings_in(document["summary"]), *collected]
     return report | warning_fields([*warnings_in(report), *to_issue]), to_issue
 
 

@@ -59,9 +59,9 @@ class ConformalCallback(Callback):
     with ``logits``, ``labels`` and optionally ``groups`` and ``ids``. By default the module's
     ``predict_step`` returns that dictionary.
 
-    ``metrics``, ``closeness``, ``positive_labels`` and ``confidence`` are the terms of the audit,
-    and default to the predictor's own. ``every_checkpoint=False`` skips the calibration that
-    each checkpoint written during training costs; those then hold no predictor.
+    ``metrics``, ``closeness``, ``positive_labels``, ``confidence`` and ``accept_hollow`` are the
+    terms of the audit, and default to the predictor's own. ``every_checkpoint=False`` skips the
+    calibration that each checkpoint written during training costs; those then hold no predictor.
 
     Calibration rows that train the weights or choose among them are refused, and so are test
     rows that were trained or calibrated on.
@@ -81,6 +81,7 @@ class ConformalCallback(Callback):
         closeness: Closeness | None = None,
         positive_labels: Any = None,
         confidence: float = 0.95,
+        accept_hollow: bool = False,
         every_checkpoint: bool = True,
         ignore_index: int | None = None,
         name: str | None = None,
@@ -100,7 +101,7 @@ class ConformalCallback(Callback):
         self._terms = {"metrics": metrics, "closeness": closeness, "confidence": confidence}
         # A misspelt metric should stop the script before training, not after it.
         Auditor(range(3), **{**self._terms, "metrics": metrics or predictor.metrics})
-        self._terms["positive_labels"] = positive_labels
+        self._terms |= {"positive_labels": positive_labels, "accept_hollow": accept_hollow}
         self._every_checkpoint, self._ignore_index, self._name = (
             every_checkpoint,
             ignore_index,
@@ -318,7 +319,7 @@ class ConformalCallback(Callback):
             test = reader.from_all_ranks(loader, trainer.world_size)
             with refusing_together(trainer.world_size):
                 check_test_rows(test, calibration, self._results.history, self._sources)
-                report, to_issue = audited(document, test.rows, self._terms, test.warnings)
+                report, to_issue = audited(document, test.rows, self._terms)
             reports.append(report)
             notes += to_issue
             suffix = f"/dataloader_idx_{index}" if len(loaders) > 1 else ""

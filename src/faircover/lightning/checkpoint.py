@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from pytorch_lightning import LightningModule
 
+from faircover.core.calibration import warn_if_void
 from faircover.core.errors import InputError, require
 from faircover.core.predictor import ConformalPredictor
 from faircover.core.warnings import issue, warnings_in
@@ -121,6 +122,7 @@ def load_predictor(checkpoint: Checkpoint, name: str | None = None) -> Conformal
     )
     predictor = ConformalPredictor.from_dict(entry["predictor"], source)
     history_in(checkpoint)  # for a callback that meets these weights later
+    warn_if_void(predictor.calibration_)
     issue(warnings_in(predictor.summary().to_dict()))
     return predictor
 

@@ -12,7 +12,6 @@ from pytorch_lightning import LightningModule, Trainer
 
 from faircover.core.data.unlabelled import Unlabelled
 from faircover.core.errors import InputError
-from faircover.core.warnings import collecting
 from faircover.lightning.loaders import Source
 from faircover.lightning.outputs import Outputs, numbered_apart
 from faircover.lightning.precision import unrounded
@@ -31,7 +30,6 @@ class Reading:
     rows: Outputs
     source: Source
     of_backend: bool
-    warnings: list[str]
     unlabelled: Unlabelled | None = None
 
     @cached_property
@@ -54,21 +52,18 @@ class LoaderReader:
     ignore_index: int | None
     _batches: list[Outputs] = field(default_factory=list)
     _of_backend: bool = False
-    _warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
 
     def read(self, module: LightningModule, trainer: Trainer | None, batch: Any) -> None:
         precision = nullcontext if trainer is None else trainer.precision_plugin.test_step_context
         traits = self._traits(module, batch)  # first, since a module may alter its inputs in place
-        with collecting(withhold=True) as warnings:
-            with precision():
-                given = self.reader.read(module, batch, self.part)
-            if isinstance(given, Mapping):
-                columns = [name for name in _COLUMNS if name in given]
-                given = {**given, **{n: unrounded(given[n], n, trainer) for n in columns}}
-            rows = Outputs.of(given, self.keep_graph, labelled=self.part != "unlabelled")
+        with precision():
+            given = self.reader.read(module, batch, self.part)
+        if isinstance(given, Mapping):
+            columns = [name for name in _COLUMNS if name in given]
+            given = {**given, **{name: unrounded(given[name], name, trainer) for name in columns}}
+        rows = Outputs.of(given, self.keep_graph, labelled=self.part != "unlabelled")
         traits = {name: column for name, column in traits.items() if len(column) == len(rows)}
         self._batches.append(replace(rows, traits=traits))
-        self._warnings |= dict.fromkeys(warnings)
         self._of_backend = isinstance(batch, Batch)
 
     def _traits(self, module: LightningModule, batch: Any) -> dict[str, NDArray[Any]]:
@@ -89,4 +84,4 @@ class LoaderReader:
         return self._reading(each_row_once(shards, self.ignore_index), loader)
 
     def _reading(self, rows: Outputs, loader: Any) -> Reading:
-        return Reading(rows, Source.of(loader), self._of_backend, list(self._warnings))
+        return Reading(rows, Source.of(loader), self._of_backend)

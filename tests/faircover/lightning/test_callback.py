@@ -7,6 +7,7 @@ import torch
 from lightning_models import PARTS, Classifier, by_hand, columns, loaders, table, threshold, trainer
 from pytorch_lightning import LightningDataModule
 from pytorch_lightning.callbacks import ModelCheckpoint, WeightAveraging
+from simulated import warning_codes
 from torch.utils.data import DataLoader, RandomSampler, Subset, TensorDataset, WeightedRandomSampler
 
 from faircover import ConformalPredictor, FaircoverWarning, InputError, resolve
@@ -85,7 +86,9 @@ def test_testing_the_best_checkpoint_uses_its_weights(tmp_path, weights_only):
 def test_other_settings_are_not_overruled_by_a_checkpoint(tmp_path):
     saver = ModelCheckpoint()
     fitted(tmp_path, callback(), saver)
-    conformal = ConformalCallback(ConformalPredictor(0.5), loaders()["calibration"], WITH_IDS)
+    conformal = ConformalCallback(
+        ConformalPredictor(0.5, "aps"), loaders()["calibration"], WITH_IDS
+    )
     trainer(tmp_path, conformal).test(Classifier(), loaders()["test"], saver.best_model_path, False)
     assert conformal.report.coverage < 0.7
 
@@ -146,7 +149,7 @@ def test_calibration_batches_pass_the_data_hooks_as_test_batches_do(tmp_path):
             return loaders()["train"]
 
         def on_after_batch_transfer(self, batch, dataloader_idx):
-            return [batch[0] * (-1 if self.trainer.training else 2), *batch[1:]]
+            return [batch[0] * (0.5 if self.trainer.training else 2), *batch[1:]]
 
     saver = ModelCheckpoint()
     trainer(tmp_path, callback(), saver, limit_val_batches=0).fit(Classifier(), Augmenting())
@@ -301,3 +304,45 @@ def test_one_logit_is_that_of_the_second_class(tmp_path, shape):
     predictor = ConformalPredictor(logits=True).calibrate(module(x), *rest)
     assert conformal.report.to_dict() == predictor.audit(module(x_new), *rest_new).to_dict()
     assert conformal.predictor_for(module).predict(module(x)).equal(predictor.predict(module(x)))
+
+
+def test_a_module_that_has_learned_nothing_is_calibrated_and_cannot_pass(tmp_path):
+    def read(module, batch):  # each label seems to belong to the next column
+        return {"logits": 3 * batch[0].roll(1, dims=1), "labels": batch[1], "groups": batch[2]}
+
+    def report(**options):
+        predictor, terms = (
+            ConformalPredictor(0.005, "lac"),
+            {"metrics": "demographic_parity", "closeness": 0.2},
+        )
+        conformal = ConformalCallback(predictor, loaders()["calibration"], read, **terms, **options)
+        with warning_codes():
+            trainer(tmp_path, conformal).test(Classifier(), loaders()["test"], verbose=False)
+        return conformal.report
+
+    assert (report().verdict, report(accept_hollow=True).verdict) == ("inconclusive", "pass")
+
+
+def test_a_persons_rows_count_once(tmp_path):
+    def read(module, batch):
+        return {"logits": batch[0], "labels": batch[1], "ids": (batch[3] + 1) // 2}
+
+    conformal, module = callback(read), Classifier()
+    with warning_codes() as codes:
+        trainer(tmp_path, conformal).test(module, loaders()["test"], verbose=False)
+    assert (conformal.predictor_for(module).summary().rows, conformal.report.rows) == (101, 51)
+    assert "one_row_each" in codes
+
+
+def test_probabilities_are_not_taken_for_logits(tmp_path):
+    fitter = trainer(
+        tmp_path, callback(lambda m, b: {"logits": m(b[0]).softmax(1), "labels": b[1]})
+    )
+    with pytest.raises(InputError, match="the module returns probabilities"):
+        fitter.fit(Classifier(), loaders()["train"], loaders()["validation"])
+    assert fitter.global_step == 0
+    one = callback(
+        lambda m, b: {"logits": (2 * b[0][:, 1] - 2).sigmoid(), "labels": (b[1] == 1).long()}
+    )
+    with pytest.raises(InputError, match="the module returns probabilities"):
+        one.predictor_for(Classifier())

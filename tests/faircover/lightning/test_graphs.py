@@ -81,7 +81,7 @@ def sampled(graph, nodes):
     return NodeLoader(graph, OneHop(graph.edge_index), input_nodes=nodes, batch_size=32)
 
 
-def report_by_hand(module, graph, score="aps"):
+def report_by_hand(module, graph, score=None):
     logits = module(graph.x, graph.edge_index).detach()
     inputs = {"ids": NODES, "edge_index": graph.edge_index}
     columns = logits, graph.y, graph.group

@@ -7,7 +7,6 @@ import pytest
 import torch
 from lightning_models import Classifier, by_hand, columns, loaders, table, threshold, trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
-from simulated import warning_codes
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from faircover import ConformalPredictor, FaircoverWarning, InputError
@@ -139,10 +138,12 @@ def test_a_released_checkpoint_opens_and_is_saved_again_without_its_keys(tmp_pat
 )
 def test_a_released_checkpoint_whose_rows_were_trained_on_says_so(tmp_path, name, rows):
     path, module, gives_its_sets = opened(name)
-    with pytest.warns(FaircoverWarning, match=f"of the {len(rows)} calibration rows"):
+    with pytest.warns(FaircoverWarning, match=f"of the {len(rows)} calibration rows") as caught:
         predictor = load_predictor(path)
-    with warning_codes():
-        assert gives_its_sets(predictor)
+    assert caught[0].message.code == "void_promise"
+    for _ in range(2):
+        with pytest.warns(FaircoverWarning, match="promise may not hold.* were also trained on"):
+            assert gives_its_sets(predictor)
     with pytest.raises(InputError, match="were found to be training rows too"):
         ConformalCallback(ConformalPredictor(), some(rows), BY_POSITION).predictor_for(module, path)
     fresh = callback("calibration")
