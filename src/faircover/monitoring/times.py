@@ -24,6 +24,7 @@ _SHORT = {"week": "w", "wk": "w", "kw": "w", "cw": "w", "quarter": "q", "month":
 _CYCLES = {"w": (52, 53), "m": (12,), "q": (4,), "d": (31,), "day": (31, 365), "": (12, 52, 53)}
 _ISO = re.compile(r"(\d{4}-\d\d-\d\d([ T].+?)?|\d{8}(T.+?)?)( UTC)?")
 _YEAR = re.compile(r"(19|20|21)\d\d")
+_DATED = re.compile(rf"\d[-/. ]\d|(?<![a-z])({'|'.join(_MONTHS)})(?![a-z])", re.IGNORECASE)
 _DATE = "<date>"
 _REMEDY = (
     "Write the periods as dates with their year, such as 2026-03 or 2026-W07, or give their "
@@ -146,7 +147,7 @@ class Calendar:
     def require_readable(self, known: Sequence[str], given: Sequence[str]) -> None:
         """A log's dates must have one reading, unless the monitor has counted such names before."""
         if all(map(self.time, known)):
-            doubtful = [name for name in given if not self.time(name) and re.search(r"\d", name)]
+            doubtful = [name for name in given if not self.time(name) and _DATED.search(name)]
             require(not doubtful, f"cannot tell when {listed(doubtful[:3])} is. {_REMEDY}")
 
     def ordered(self, known: Sequence[str], given: Sequence[str]) -> list[str]:

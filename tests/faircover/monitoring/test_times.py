@@ -73,6 +73,7 @@ def test_an_order_that_is_in_doubt_is_refused(names):
 
 def test_names_that_tell_no_time_keep_the_order_of_the_calls():
     assert one_by_one(["spring", "autumn", "Nov-26"]) == ["spring", "autumn", "Nov-26"]
+    Calendar().require_readable([], ["run 3f9a1"])
 
 
 @pytest.mark.parametrize(
@@ -143,10 +144,11 @@ def test_a_state_keeps_its_unit(predictor, tmp_path):
         Monitor.load(tmp_path / "state.json", predictor, period_unit="week")
 
 
-def test_a_log_of_one_doubtful_date_is_refused_and_leaves_nothing(predictor, tmp_path):
+@pytest.mark.parametrize("name", ["01/02/2026", "Nov-26"])
+def test_a_log_of_one_doubtful_date_is_refused_and_leaves_nothing(predictor, tmp_path, name):
     monitor = Monitor(predictor)
-    log(["01/02/2026"] * 20).write_csv(tmp_path / "log.csv")
-    with pytest.raises(InputError, match="cannot tell when 01/02/2026 is"):
+    log([name] * 20).write_csv(tmp_path / "log.csv")
+    with pytest.raises(InputError, match=f"cannot tell when {name} is"):
         monitor_file(monitor, tmp_path / "log.csv", period="when", label="y")
     assert (monitor.periods, monitor.groups.values) == ({}, [])
 
