@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from faircover.core.calibration import Calibration
+from faircover.core.calibration import Calibration, warn_if_void
 from faircover.core.data.bands import band_names, cuts_for
 from faircover.core.data.columns import fold
 from faircover.core.data.inputs import RANGE_SLACK, sum_slack
@@ -55,7 +55,11 @@ def to_sql(
     sql = _query(fitted, rule, engine, table, columns, groups)
     require(len(sql) <= _MOST_CHARACTERS, "this rule is too large for SQL: use fewer classes")
     _check_against(predictor, rule, len(columns), len(groups))
-    return engine.translate(sql)
+    with collecting() as warnings:
+        warn_if_void(fitted)
+    # The query outlives the warning. A line break in a name would end the comment.
+    notes = "".join(f"-- Warning: {' '.join(text.split())}\n" for text in warnings)
+    return notes + engine.translate(sql)
 
 
 def _threshold_table(fitted: Calibration) -> ThresholdTable:

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from faircover.core.errors import FaircoverWarning, InputError
+from faircover.core.errors import InputError
 from faircover.core.predictor import ConformalPredictor
 from faircover.files.auditing import audit_file
 from faircover.files.columns.numbers import read_feature
@@ -127,9 +127,32 @@ def test_a_folder_names_the_part_at_fault(tmp_path):
     ROWS.write_csv(folder / "more.csv")
     with pytest.raises(InputError, match=r"more\.csv does not end in \.parquet"):
         held_out(folder)
-    (folder / "_delta_log").mkdir()
-    with pytest.raises(InputError, match="deleted rows"):
-        held_out(folder)
+
+
+@pytest.mark.parametrize("named", [".", "t", "t/data", "t/data/area=EU", "link"])
+@pytest.mark.parametrize(
+    ("log", "name"),
+    [
+        ("_delta_log/0.json", "a Delta"),
+        (".hoodie/hoodie.properties", "a Hudi"),
+        ("metadata/00001-ab.metadata.json", "an Iceberg"),
+    ],
+)
+def test_a_table_that_keeps_old_files_is_refused_from_any_level(tmp_path, log, name, named):
+    write_partitions(tmp_path / "t/data")
+    (tmp_path / "link").symlink_to(tmp_path / "t/data")
+    assert len(open_table(tmp_path / "t").read()) == 40
+    (tmp_path / "t" / log).parent.mkdir()
+    (tmp_path / "t" / log).touch()
+    with pytest.raises(InputError, match=f"is {name} table, whose parts may hold replaced"):
+        open_table(tmp_path / named)
+
+
+def test_a_folder_beside_other_metadata_is_read(tmp_path):
+    write_parts(tmp_path / "scores")
+    (tmp_path / "metadata").mkdir()
+    (tmp_path / "metadata/model.metadata.json").touch()
+    assert len(held_out(tmp_path / "scores").labels) == 40
 
 
 def test_late_lines_may_widen_a_type_or_add_a_key(saved, small_batches):
@@ -161,10 +184,39 @@ def test_a_workbooks_numbers_need_no_decimal_mark(tmp_path):
     assert read_feature(chunk, "x").to_list() == [1.234, 2.5]
 
 
-def test_ids_that_a_workbook_has_rounded_are_warned_of(tmp_path):
-    path = write_book(tmp_path / "t.xlsx", S=[["id", "y"], [1234567890123456789, 0]])
-    with pytest.warns(FaircoverWarning, match="id: a workbook keeps 15 digits"):
-        assert "e+18" in open_table(path).read().frame["id"][0]
+def test_numbers_that_a_workbook_has_rounded_are_refused_only_as_names(tmp_path):
+    def book(numbers):
+        rows = [[*row, number] for row, number in zip(GRID, ["n", *numbers], strict=True)]
+        return write_book(tmp_path / "t.xlsx", S=rows)
+
+    for numbers in ([10**18 + k for k in range(40)], [10**15 + k // 10 * 10 for k in range(40)]):
+        path = book(numbers)
+        assert read_held_out(path, label="label", features=["n"]).features["n"][0] == numbers[0]
+        for role in ({"id_column": "n"}, {"groups": ["n"]}):
+            with pytest.raises(InputError, match="row 2: 'n' is a number of more than the 15 dig"):
+                read_held_out(path, label="label", **role)
+    whole = [str(10**15 + k) for k in range(40)]
+    assert read_held_out(book(map(int, whole)), label="label", id_column="n").ids.tolist() == whole
+
+
+@pytest.mark.parametrize("saved_result", ["", 0])
+@pytest.mark.parametrize("column", ["s", "y", "g", "other"])
+def test_a_formula_without_a_result_is_refused_where_it_is_read(tmp_path, column, saved_result):
+    rows = [["s", "y", "g", "other"], ["a|b", "a", "f"], ["b", "b", "m"], ["a", "b", "m"]]
+    with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
+        book.add_worksheet("Empty")
+        sheet = book.add_worksheet()
+        for number, row in enumerate(rows, 1):
+            sheet.write_row(number, 27, row)
+        sheet.write_formula(2, 28, '="a"', None, "a")
+        sheet.write_formula(4, 27 + rows[0].index(column), "=A1", None, saved_result)
+    if column == "y" and saved_result == 0:  # beside a real result, 0 is one too
+        assert open_table(path).read().text("y").to_list() == ["a", "b", "0"]
+    elif column == "other":
+        assert audit_file(path, label="y", groups=["g"], set_column="s").rows == 3
+    else:
+        with pytest.raises(InputError, match=f"row 5: '{column}' is a formula that was saved"):
+            audit_file(path, label="y", groups=["g"], set_column="s")
 
 
 def test_a_formulas_error_does_not_pass_for_an_empty_set(tmp_path):
@@ -203,8 +255,10 @@ def test_edges_come_from_a_workbook_or_from_r(tmp_path, saved):
 
 
 @pytest.mark.parametrize("text", ["p g\n1 0.5 a\n2 0.5 b\n", "p;g\nx;0.5;a\ny;0.5;b\n"])
-def test_row_names_without_quotes(saved, text):
-    frame = open_table(saved(text)).read().frame
+def test_row_names_without_quotes_could_be_a_first_column(saved, text):
+    with pytest.raises(InputError, match="one name less than each row has cells"):
+        open_table(saved(text))
+    frame = open_table(saved(f"row{text[1]}{text}")).read().frame
     assert frame[["p", "g"]].rows() == [("0.5", "a"), ("0.5", "b")]
 
 
@@ -212,8 +266,6 @@ def test_a_short_header_is_not_always_row_names(saved):
     assert open_table(saved("p,g\n1,a,\n2,b,\n")).read().frame["p"].to_list() == ["1", "2"]
     with pytest.raises(InputError, match="line 2: this row has 3 cells"):
         open_table(saved("p,g\n0,25,a\n0,5,b\n")).read()
-    with pytest.warns(FaircoverWarning, match="one cell short"):
-        open_table(saved("id,g\n1,a,x\n2,b,y\n"))
 
 
 @pytest.mark.parametrize(

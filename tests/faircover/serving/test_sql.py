@@ -4,7 +4,7 @@
 
 import sqlite3
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import databases as servers
@@ -360,6 +360,20 @@ def test_groups_are_named_in_any_order_and_with_their_bands():
         to_sql(predictor, groups=["sex", "age:30"])
     with pytest.raises(InputError, match="one of bigquery, "):
         to_sql(predictor, dialect="dbase")
+
+
+def test_a_void_promise_is_repeated_at_each_export_and_in_the_query(databases):
+    predictor = by_group(["a", "b"])
+    assert to_sql(predictor).startswith("SELECT")
+    fitted, reason = predictor.calibration_, "the id 'x\r\nDROP */' repeats"
+    predictor._calibration = replace(fitted, summary=fitted.summary | {"void": [reason]})
+    for database in databases:
+        with warning_codes() as codes:
+            sql = to_sql(predictor, dialect=database.dialect)
+        assert codes == ["void_promise"]
+        assert sql.startswith("-- Warning: this predictor's promise may not hold")
+        found = database.run(f"SELECT * FROM ({sql}) AS d", {"p_1": [0.99], "g": ["a"]})
+        assert found["decision"] == ("1",)
 
 
 @dataclass(kw_only=True)

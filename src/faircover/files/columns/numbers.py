@@ -21,7 +21,9 @@ def read_matrix(chunk: Chunk, columns: Sequence[str]) -> NDArray[np.float64]:
     for position, column in enumerate(columns):
         numbers = numbers_in(chunk, column)
         if numbers.has_nulls():
-            raise _not_a_number(chunk, chunk.text(column), numbers.is_null().arg_true()[0])
+            raise _not_a_number(
+                chunk, chunk.text(column, as_names=False), numbers.is_null().arg_true()[0]
+            )
         matrix[:, position] = numbers.to_numpy()
     return matrix
 
@@ -35,11 +37,11 @@ def numbers_in(chunk: Chunk, column: str) -> pl.Series:
     if cells.dtype.is_nested():
         return pl.Series([None] * len(cells), dtype=pl.Float64)
     if not cells.dtype.is_numeric() and cells.dtype != pl.String:
-        cells = chunk.text(column)
+        cells = chunk.text(column, as_names=False)
     numbers = cells.cast(pl.Float64, strict=False)
     if not numbers.has_nulls():
         return numbers
-    cells = chunk.text(column)
+    cells = chunk.text(column, as_names=False)
     return _parse(cells if chunk.table.decimal == "." else cells.str.replace(",", "."))
 
 
@@ -50,7 +52,7 @@ def read_feature(chunk: Chunk, column: str) -> pl.Series:
         return series.cast(pl.Float64).fill_nan(None)
     if series.dtype.is_temporal():
         return series.to_physical().cast(pl.Float64)
-    text = chunk.text(column)
+    text = chunk.text(column, as_names=False)
     cells = text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
     # As accounts write them: (5) and 5- are negative.
     amounts = cells.str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}").str.replace("[$€£]", "")

@@ -80,9 +80,10 @@ class CellReader(TableReader):
         return "this row has a value to the right of the header. Name its column, or remove it"
 
     def _refuse_second_header(self, chunk: Chunk) -> None:
-        named = [name for name in self.header if name.strip()]
-        if not (chunk.frame[named[0]] == named[0]).any():
+        named = {c: name for c, name in zip(self.columns, self.header, strict=True) if name.strip()}
+        cells = (chunk.frame[column] == name for column, name in named.items())
+        if not (first := next(cells)).any():
             return
-        same = chunk.frame.select(pl.all_horizontal(chunk.frame[n] == n for n in named)).to_series()
+        same = chunk.frame.select(pl.all_horizontal(first, *cells)).to_series()
         if same.any():
             raise chunk.error(same.arg_true()[0], "the header is repeated here; remove this line")

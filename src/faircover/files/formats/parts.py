@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from faircover.core.data.columns import natural_order
-from faircover.core.errors import require
+from faircover.core.errors import InputError, require
 from faircover.core.wording import listed
 from faircover.files.formats.columnar import ColumnarReader
 from faircover.files.formats.reader import Chunk, TableReader, common_schema, reading
@@ -18,6 +18,12 @@ from faircover.files.outputs import TABLE
 
 PARQUET = (".parquet", ".pq", ".parq")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_TABLE_FORMATS = {
+    "a Delta": "_delta_log",
+    "a Hudi": ".hoodie",
+    "an Iceberg": "metadata/*.metadata.json*",
+    "a Paimon": "snapshot/LATEST",
+}
 
 
 class PartsReader(TableReader):
@@ -76,12 +82,12 @@ class PartsReader(TableReader):
 
 
 def _parts_in(folder: Path) -> list[Path]:
-    require(
-        not (folder / "_delta_log").exists(),
-        f"{folder} is a Delta table, whose parts may hold deleted rows. Save it as Parquet",
-    )
+    for inner in dict.fromkeys([Path(os.path.abspath(folder)), folder.resolve()]):
+        for below in (inner, *inner.parents):
+            _refuse_table_format(below.parent, folder, through=below.name)
     parts = []
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+        _refuse_table_format(Path(parent), folder)
         folders[:] = filter(_is_data, folders)
         for file in (Path(parent, name) for name in names if _is_data(name)):
             if file.suffix.lower() in PARQUET:
@@ -94,6 +100,21 @@ def _parts_in(folder: Path) -> list[Path]:
                 )
     require(parts, f"{folder} is not a plain file, nor a folder of Parquet parts")
     return list(map(Path, natural_order(parts)))
+
+
+def _refuse_table_format(root: Path, folder: Path, through: str = "data") -> None:
+    """Such a table keeps old files, and only its log says which count.
+
+    ``through`` is the subfolder of ``root`` that leads to ``folder``.
+    """
+    for name, log in _TABLE_FORMATS.items():
+        # Other things have a folder called metadata too, and Iceberg's rows lie under data.
+        if (name != "an Iceberg" or through == "data") and any(root.glob(log)):
+            where = "is" if root == folder else f"has files of {root}, which is"
+            raise InputError(
+                f"{folder} {where} {name} table, whose parts may hold replaced or deleted rows. "
+                "Query the table, and save the result as Parquet in another folder"
+            )
 
 
 def _is_data(name: str) -> bool:

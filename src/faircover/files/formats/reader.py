@@ -1,6 +1,7 @@
 """A table on disk, whatever its format, and the chunks of rows that it is read in."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from faircover.files.outputs import TABLE, check_kind
 
 # In fewer rows, a column with many groups would look like a continuous one.
 LEAST_ROWS = 2 * MAX_GROUPS
+# Stands for a column that Polars cannot decode, so that only a job which uses it fails.
+UNDECODED = pl.Extension("faircover.undecoded", pl.Int8())
 
 
 @contextmanager
@@ -33,13 +36,25 @@ def reading(path: Path, form: str) -> Iterator[None]:
         raise InputError(f"cannot read {path} as {form}: {reason}") from error
 
 
+def is_plain(dtype: pl.DataType) -> bool:
+    """Whether such values can be written as text."""
+    return not (dtype.is_nested() or isinstance(dtype, pl.Binary | pl.Duration | pl.BaseExtension))
+
+
+def unusable(name: str, dtype: pl.DataType) -> str:
+    """What is wrong with a column that is not plain, and the way round."""
+    kind = dtype.ext_name() if isinstance(dtype, pl.BaseExtension) else dtype
+    holds = "values that cannot be decoded" if dtype == UNDECODED else f"values of the type {kind}"
+    return f"the column {name.strip()!r} holds {holds}. Save it as text (in pandas, as 'string')"
+
+
 def common_schema(schemas: Iterable[Mapping[str, pl.DataType]]) -> pl.Schema:
     """Every column of any schema, with a type that holds the values of all."""
     return pl.concat((pl.DataFrame(schema=s) for s in schemas), how="diagonal_relaxed").schema
 
 
 class TableReader(ABC):
-    """``header`` is as written. ``columns`` is the same, with a name for each unnamed column."""
+    """``header`` is as written. In ``columns``, a name that is empty or repeated has its number."""
 
     unit: ClassVar[str] = "row"
     advice: ClassVar[str] = ""
@@ -53,17 +68,24 @@ class TableReader(ABC):
     def __init__(self, path: Path, header: Sequence[str]) -> None:
         self.path = path
         self.header = tuple(header)
+        counts = Counter(name.strip() for name in header)
+        self._repeated = [name for name, count in counts.items() if name and count > 1]
         self.columns = tuple(
-            name if name.strip() else f"(column {number})" for number, name in enumerate(header, 1)
+            name
+            if name.strip() and counts[name.strip()] == 1
+            else f"{name.strip()} (column {number})".lstrip()
+            for number, name in enumerate(header, 1)
         )
+        self._refuse_repeated(name for name, n in Counter(self.columns).items() if n > 1)
         self._spellings: dict[str, list[str]] = {}
         for column in self.columns:
-            alike = self._spellings.setdefault(fold(column), [])
-            require(
-                column.strip() not in map(str.strip, alike),
-                f"{path} has two columns called {column.strip()!r}; rename one{self.advice}",
+            self._spellings.setdefault(fold(column), []).append(column)
+
+    def _refuse_repeated(self, names: Iterable[str]) -> None:
+        for name in names:
+            raise InputError(
+                f"{self.path} has two columns called {name!r}; rename one{self.advice}"
             )
-            alike.append(column)
 
     @abstractmethod
     def _blocks(self) -> Iterator[tuple["Chunk", int, int]]:
@@ -88,6 +110,7 @@ class TableReader(ABC):
 
     def read(self, columns: Iterable[str] | None = None) -> "Chunk":
         """All the rows at once, with only ``columns`` if they are given."""
+        self._refuse_repeated(self._repeated if columns is None else ())
         wanted = list(self.columns if columns is None else columns)
         return Chunk.join([chunk.select(wanted) for chunk in self.chunks()])
 
@@ -98,6 +121,10 @@ class TableReader(ABC):
     def hides_errors(self) -> bool:
         """Whether an empty cell may stand for an error, such as a workbook's ``#N/A``."""
         return False
+
+    def check_cells(self, column: str, as_names: bool) -> None:
+        """Refuse to read a column whose values the file has lost, in whole or in part."""
+        return
 
     def locate(self, place: int) -> str:
         """A row's place as a message gives it."""
@@ -113,7 +140,10 @@ class TableReader(ABC):
     def lookup(self, name: str) -> str | None:
         """The column called ``name``, whatever its letter case and spaces."""
         alike = self._spellings.get(fold(name), [])
-        matches = [column for column in alike if column.strip() == name.strip()] or alike
+        matches = [column for column in alike if column.strip() == name.strip()]
+        if not matches:
+            self._refuse_repeated(own for own in self._repeated if fold(own) == fold(name))
+            matches = alike
         require(
             len(matches) <= 1,
             f"in {self.path}, {name!r} could be {' or '.join(map(repr, matches))}; be exact",
@@ -198,13 +228,15 @@ class Chunk:
         words = self.table.missing, self.table.not_missing
         return {column.strip(): restated(self.values(column), *words) for column in columns}
 
-    def text(self, column: str) -> pl.Series:
-        """A column as text without the spaces around it, and null where it is empty."""
+    def text(self, column: str, as_names: bool = True) -> pl.Series:
+        """A column as text without the spaces around it, and null where it is empty.
+
+        Names, such as ids and groups, need every digit. Amounts do not.
+        """
         series = self.frame[column]
-        require(
-            not series.dtype.is_nested() and series.dtype not in (pl.Binary, pl.Duration),
-            f"in {self.table.path}, {column!r} must hold text or numbers, not {series.dtype}",
-        )
+        self.table.check_cells(column, as_names)
+        if not is_plain(series.dtype):
+            raise InputError(f"in {self.table.path}, {unusable(column, series.dtype)}")
         if series.dtype.is_float():
             series = series.fill_nan(None)
         return series.cast(pl.String).str.strip_chars().replace("", None)

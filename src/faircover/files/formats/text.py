@@ -13,9 +13,7 @@ from typing import TextIO
 
 import polars as pl
 
-from faircover.core.data.columns import fold
 from faircover.core.errors import InputError, require
-from faircover.core.warnings import warn
 from faircover.files.formats.cells import HEADER_WITHIN, CellReader, Line, MarksHeader, find_header
 from faircover.files.formats.reader import Chunk
 from faircover.files.formats.streams import not_text, open_text
@@ -89,7 +87,10 @@ class TextReader(CellReader):
         return find_header(lines, marks_header, edge_list)
 
     def _has_row_names(self, header: list[str], head: list[str], edge_list: bool) -> bool:
-        """R's ``write.table`` starts each row with a name of its own, which the header lacks."""
+        """R's ``write.table`` starts each row with a name of its own, which the header lacks.
+
+        Only its quotes tell that from a last column without a name.
+        """
         rows = []
         with suppress(csv.Error):  # reading the row will say what is wrong with it
             rows = [r for r in csv.reader(head, delimiter=self._delimiter) if "".join(r).strip()][
@@ -109,14 +110,11 @@ class TextReader(CellReader):
             return True
         if edge_list or len(rows) == 1:
             return False
-        if fold(header[0]).endswith(("id", "index")):
-            warn(
-                "row_names",
-                f"the header of {self.path} is one cell short, so each row's first cell was read "
-                f"as a row name, and its second as {header[0]!r}. If it is the last column that "
-                "has no name, give it one",
-            )
-        return True
+        raise InputError(
+            f"the header of {self.path} has one name less than each row has cells. If the rows "
+            "start with row names, as R writes them, put a name such as 'row' first in the header; "
+            "otherwise name the last column"
+        )
 
     def _refuse_nul(self, text: str) -> None:
         if _NUL in text:

@@ -1,7 +1,7 @@
 """One sheet of an Excel workbook, read whole, as the text that its cells stand for."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +10,6 @@ import polars as pl
 
 from faircover.core.data.columns import fold
 from faircover.core.errors import InputError, require
-from faircover.core.warnings import warn
 from faircover.core.wording import listed
 from faircover.files.formats.cells import (
     HEADER_WITHIN,
@@ -20,6 +19,7 @@ from faircover.files.formats.cells import (
     find_header,
     marked_header,
 )
+from faircover.files.formats.formulas import without_result
 from faircover.files.formats.reader import Chunk
 from faircover.files.options import ReadOptions
 
@@ -47,8 +47,14 @@ class WorkbookReader(CellReader):
         try:
             self._book = fastexcel.read_excel(path)
             self._sheet = self._choose(options, marks_header)
-            cells, long = self._read()
-        except (OSError, fastexcel.FastExcelError) as error:
+            cells, long, uncalculated = self._read()
+        except (
+            OSError,
+            KeyError,
+            SyntaxError,
+            zipfile.BadZipFile,
+            fastexcel.FastExcelError,
+        ) as error:
             reason = str(error).partition("\n")[0]
             raise InputError(f"cannot read {path} as an Excel workbook: {reason}") from error
         lines = _lines(cells, skipped)
@@ -61,13 +67,31 @@ class WorkbookReader(CellReader):
         self._start = header.number + (not edge_list)
         self._cells = cells[self._start :, used[0] :]
         super().__init__(path, header.cells[used[0] :], edge_list)
-        numbers = long[self._start :, used[0] :]
-        if names := [n for n, cell in zip(self.columns, numbers, strict=False) if cell.any()]:
-            warn(
-                "long_number",
-                f"in {path}, {listed(names)}: a workbook keeps {_KEPT_DIGITS} digits of a number, "
-                "and these have more. If they are ids, their last digits may be lost: export "
-                "them again as text",
+        self._long, self._uncalculated = (
+            self._first_rows(marks[used[0] :]) for marks in (long, uncalculated)
+        )
+        if not any(cell.count() for cell in self._cells):
+            for column in self._uncalculated:
+                self.check_cells(column, as_names=False)
+
+    def _first_rows(self, marks: Sequence[Sequence[int]]) -> dict[str, int]:
+        """For each column with a marked row below the header, the first of them, from 1."""
+        firsts = (next((row + 1 for row in rows if row >= self._start), 0) for rows in marks)
+        return {column: row for column, row in zip(self.columns, firsts, strict=False) if row}
+
+    def check_cells(self, column: str, as_names: bool) -> None:
+        if row := self._uncalculated.get(column):
+            raise self.error(
+                row,
+                f"{column.strip()!r} is a formula that was saved without its result. Open the "
+                "workbook in a spreadsheet, recalculate it and save it, or write the values",
+            )
+        if as_names and (row := self._long.get(column)):
+            raise self.error(
+                row,
+                f"{column.strip()!r} is a number of more than the {_KEPT_DIGITS} digits that a "
+                "workbook keeps, so different values may have become one. Export the column "
+                "again from its source, as text",
             )
 
     def _load(
@@ -97,24 +121,30 @@ class WorkbookReader(CellReader):
         )
         return tables[0]
 
-    def _read(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The cells as text, and which of them are numbers too long to be whole.
+    def _read(self) -> tuple[pl.DataFrame, list[list[int]], list[list[int]]]:
+        """The cells as text, and for each column the rows that lost digits or lack a result.
 
         Read as text, a number is cut to nine decimals, so numbers are read apart. Only they and
         true or false can be read as booleans.
         """
-        texts = self._load(self._sheet, "string").to_polars()
+        sheet = self._load(self._sheet, "string")
+        texts, formulas = sheet.to_polars(), without_result(self.path, self._sheet)
+        uncalculated = [formulas.get(own.absolute_index, []) for own in sheet.available_columns()]
         numbers = self._load(self._sheet, "float").to_polars()
         truths = self._load(self._sheet, "boolean").to_polars()
         cells, long = [], []
-        for text, number, truth in zip(texts, numbers, truths, strict=True):
+        for text, number, truth, rows in zip(texts, numbers, truths, uncalculated, strict=True):
             numeric = truth.is_not_null() & number.is_not_null()
-            too_long = numeric & (number.abs() >= 10.0**_KEPT_DIGITS)
             in_full = numeric & ((number != number.round()) | (number.abs() > 2.0**53))
             digits = number.cast(pl.String).str.replace(".", self.decimal or ".", literal=True)
-            cells.append(digits.zip_with(in_full, _dates(text)))
-            long.append(too_long)
-        return pl.DataFrame(cells), pl.DataFrame(long)
+            cell = digits.zip_with(in_full, _dates(text))
+            cells.append(cell.scatter([row for row in rows if row < len(cell)], None))
+            too_long = numeric & (number.abs() >= 10.0**_KEPT_DIGITS)
+            # A last digit other than 0 shows a writer that kept all that a double holds.
+            kept = number.filter(too_long).abs()
+            whole = (kept < 2.0**53).all() and (kept % 10 != 0).any()
+            long.append([] if whole else too_long.arg_true().to_list())
+        return pl.DataFrame(cells), long, uncalculated
 
     def _blocks(self) -> Iterator[tuple[Chunk, int, int]]:
         done = 0

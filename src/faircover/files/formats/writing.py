@@ -10,6 +10,7 @@ import polars as pl
 
 from faircover.core.errors import InputError, require
 from faircover.core.saving.atomic import atomic_path
+from faircover.files.formats.reader import UNDECODED, is_plain, unusable
 from faircover.files.options import FilePath
 
 _PARQUET = (".parquet", ".pq")
@@ -26,6 +27,7 @@ def write_table(
     name = Path(path).name.lower()
     suffix = next((s for s in (*_SEPARATORS, *_PARQUET) if name.endswith(s)), "")
     require(suffix, f"cannot write {path}: end its name in {', '.join(_SEPARATORS)} or .parquet")
+    frames = _checked(frames, path, as_text=suffix not in _PARQUET)
     try:
         with atomic_path(path) as scratch:
             if suffix in _PARQUET:
@@ -34,6 +36,17 @@ def write_table(
                 _write_text(scratch, frames, header, suffix)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _checked(
+    frames: Iterable[pl.DataFrame], path: FilePath, as_text: bool
+) -> Iterator[pl.DataFrame]:
+    for number, frame in enumerate(frames):
+        for name, dtype in frame.schema.items() if number == 0 else ():
+            if dtype == UNDECODED or (as_text and not is_plain(dtype)):
+                other = "remove it" if dtype == UNDECODED else "write Parquet"
+                raise InputError(f"cannot write {path}: {unusable(name, dtype)}, or {other}")
+        yield frame
 
 
 def _write_text(
@@ -47,11 +60,6 @@ def _write_text(
     ):
         for number, frame in enumerate(frames):
             if number == 0:
-                for name, dtype in frame.schema.items():
-                    require(
-                        not dtype.is_nested() and dtype not in (pl.Binary, pl.Duration),
-                        f"a text file cannot hold the column {name!r} ({dtype}); write Parquet",
-                    )
                 names = pl.DataFrame([[name or None] for name in header or frame.columns])
                 out.write(names.write_csv(include_header=False, separator=separator).encode())
             out.write(frame.write_csv(include_header=False, separator=separator).encode())
