@@ -1,8 +1,10 @@
 """A report as one HTML page that needs no network and no script."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from faircover.core.audit.report import AuditReport
-from faircover.core.errors import InputError
+from faircover.core.errors import require
 from faircover.core.report import Report
 from faircover.core.saving.atomic import atomic_path
 from faircover.core.wording import figure, span
@@ -24,6 +26,9 @@ from faircover.reporting.pages.audit import audit_page, run_page
 from faircover.reporting.pages.parts import Page
 from faircover.reporting.pages.people import Outcomes
 from faircover.reporting.pages.provenance import provenance
+from faircover.reporting.pages.withholding import Withholding
+
+_REPEATED = re.compile(r"withheld(( to| ±|,) withheld)+")
 
 
 def write_page(
@@ -43,6 +48,7 @@ def write_page(
     The page records the checksums of the files in ``inputs``, the ``options``, and any
     ``warnings`` beside the report's own. ``title``, ``period`` and ``owner`` head it. For an audit,
     ``outcomes`` gives the reader's word for each class's decision, as in ``{1: "approved"}``.
+    The page withholds the figures of fewer than 5 rows, which the report has.
     """
     check_outputs([path], inputs)
     check_kind(path, PAGE)
@@ -54,22 +60,33 @@ def write_page(
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        # Control characters in a name are spelled out, so that none can reorder the text.
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=_shown,
     )
     environment.filters.update(figure=figure, span=span, kind=lambda part: type(part).__name__)
-    page = _page_of(report, outcomes)
+    require(
+        isinstance(report, AuditReport | RunReport | CompareReport | MonitorReport | StudyReport),
+        "a page needs the report of audit, run, compare, study or a monitor, not "
+        f"{type(report).__name__}",
+    )
+    withholding = Withholding()
+    page = _page_of(withholding.report(report), outcomes)
     about = [(name, text) for name, text in (("Period", period), ("Owner", owner)) if text]
     page = replace(
         page,
         title=title or page.title,
-        warnings=list(map(coded, dict.fromkeys([*warnings, *page.warnings]))),
+        warnings=[*dict.fromkeys(coded(withholding.text(w)) for w in [*warnings, *page.warnings])],
     )
-    text = environment.get_template("page.html.jinja").render(
-        page=page, about=about, provenance=provenance(inputs, options or {})
-    )
+    template = environment.get_template("page.html.jinja")
+    render = partial(template.render, about=about, provenance=provenance(inputs, options or {}))
+    if "withheld" in (text := render(page=page)):
+        text = render(page=replace(page, summary=[*page.summary, *withholding.notes()]))
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def _shown(value: Any) -> Any:
+    """Control characters in a name are spelled out, so that none can reorder the text."""
+    return _REPEATED.sub("withheld", printable(value)) if type(value) is str else value
 
 
 def _page_of(report: Report, outcomes: Mapping[Any, str] | None) -> Page:
@@ -86,11 +103,7 @@ def _page_of(report: Report, outcomes: Mapping[Any, str] | None) -> Page:
         from faircover.reporting.pages.monitor import monitor_page
 
         return monitor_page(report, Outcomes.of(report.classes, outcomes))
-    if isinstance(report, StudyReport):
-        from faircover.reporting.pages.study import study_page
+    from faircover.reporting.pages.study import study_page
 
-        return study_page(report)
-    raise InputError(
-        "a page needs the report of audit, run, compare, study or a monitor, not "
-        f"{type(report).__name__}"
-    )
+    assert isinstance(report, StudyReport)
+    return study_page(report)

@@ -10,6 +10,7 @@ from faircover.reporting.pages import findings
 from faircover.reporting.pages.charts import coverage_chart, rate_charts
 from faircover.reporting.pages.parts import Facts, Page, Part, Section
 from faircover.reporting.pages.people import Outcomes, opening, people_section
+from faircover.reporting.pages.withholding import is_withheld
 from faircover.reporting.views.audit import everyone, gate_table, metric_table, share
 from faircover.reporting.views.run import (
     baseline_table,
@@ -98,6 +99,8 @@ def run_page(report: RunReport, outcomes: Outcomes) -> Page:
 def _coverage_headline(report: RunReport) -> str:
     if report.coverage_gap is None:
         return "No verdict: there is no second group to compare with"
+    if is_withheld(report.coverage_gap):
+        return "No verdict: no limit on the gap was set"
     gaps = [
         (f"{100 * report.coverage_gap:.1f} points in coverage", report.coverage_gap_interval),
         (f"{report.size_gap:.2f} labels in set size", report.size_gap_interval),
@@ -115,7 +118,9 @@ def _sets(report: AuditReport, wanted: bool) -> list[str]:
     if not wanted or not report.labelled_rows:
         return [size] * wanted
     covered = sorted(
-        (group["coverage"], name) for name, group in report.groups.items() if group["labelled_rows"]
+        (group["coverage"], name)
+        for name, group in report.groups.items()
+        if group["labelled_rows"] and not is_withheld(group["coverage"])
     )
     text = f"The sets hold the true label in {report.coverage:.1%} of {report.labelled_rows:,} rows"
     if len(covered) > 1:
@@ -132,7 +137,12 @@ def _rate_sections(report: AuditReport) -> list[Section]:
     )
     if not tables:
         return []
-    sections = [Section("Gaps between groups", [*tables, report.conclusion()])]
+    # The reasons name the smallest cell, and the groups that lie furthest apart.
+    withheld = any(is_withheld(entry["gap"]) for entry in report.metrics.values())
+    conclusion = f"Verdict: {report.verdict or 'none'}.{report.scope()}"
+    sections = [
+        Section("Gaps between groups", [*tables, conclusion if withheld else report.conclusion()])
+    ]
     for metric, entry in report.metrics.items():
         key = f"A dot is a group's rate, and its line the {report.interval_name}."
         if entry["closeness"] is not None:

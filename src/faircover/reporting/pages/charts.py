@@ -9,6 +9,7 @@ from faircover.core.audit.report import AuditReport
 from faircover.core.wording import figure
 from faircover.reporting.allowance import allowed_range, comparison_name
 from faircover.reporting.pages.parts import Chart, Estimate, Part
+from faircover.reporting.pages.withholding import is_withheld
 
 MOST_CHARTS = 40
 
@@ -28,7 +29,7 @@ def rate_charts(report: AuditReport, metric: str) -> list[Part]:
             ["group", "rows", "rate", report.interval_name],
             own,
             ends,
-            allowed_range(metric, entry, closeness),
+            None if is_withheld(entry["gap"]) else allowed_range(metric, entry, closeness),
         )
         for entry, own in zip(shown, estimates, strict=True)
     ]
@@ -50,7 +51,8 @@ def coverage_chart(report: AuditReport, target: float | None) -> Chart:
 
 def _width(comparison: Mapping[str, Any]) -> float:
     """An undefined gap comes first, since it is what keeps a metric from passing."""
-    return math.inf if comparison["gap"] is None else float(comparison["gap"])
+    gap = comparison["gap"]
+    return math.inf if gap is None or is_withheld(gap) else float(gap)
 
 
 def _title(comparison: Mapping[str, Any], closeness: float | None, ratio: bool) -> str:
@@ -60,7 +62,7 @@ def _title(comparison: Mapping[str, Any], closeness: float | None, ratio: bool) 
         if ratio and gap is not None
         else f"{name}: gap {figure(gap)}"
     )
-    if closeness is None or gap is None:
+    if closeness is None or gap is None or is_withheld(gap):
         return title
     beyond = gap > closeness + ROUNDING
     if ratio:
@@ -70,5 +72,5 @@ def _title(comparison: Mapping[str, Any], closeness: float | None, ratio: bool) 
 
 def _axis(estimates: Sequence[Estimate], *points: float) -> tuple[float, float]:
     """The tenths that enclose the intervals and ``points``."""
-    ends = [*points, *(end for e in estimates if e.value is not None for end in e.interval)]
+    ends = [*points, *(end for e in estimates if e.is_drawn for end in e.interval)]
     return math.floor(10 * min(ends)) / 10, math.ceil(10 * max(ends)) / 10

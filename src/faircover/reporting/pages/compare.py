@@ -6,6 +6,7 @@ from faircover.core.wording import figure
 from faircover.experiments.compare_report import CompareReport
 from faircover.reporting.blocks import Table
 from faircover.reporting.pages.parts import Facts, Page, Picture, Section
+from faircover.reporting.pages.withholding import is_withheld
 from faircover.reporting.plots.size_by_rows import size_by_rows
 from faircover.reporting.plots.tradeoff import tradeoff
 from faircover.reporting.views.audit import share
@@ -22,7 +23,8 @@ from faircover.reporting.views.compare import (
 
 def compare_page(report: CompareReport) -> Page:
     limits = sorted({result["closeness"] for result in report.results} - {None})
-    picture = Picture.of(tradeoff(report), tradeoff(report, narrow=True))
+    drawn = not any(is_withheld(result["gap"]) for result in report.results)
+    pictures = [Picture.of(tradeoff(report), tradeoff(report, narrow=True))] if drawn else []
     return Page(
         "Comparison of strategies",
         None,
@@ -35,7 +37,7 @@ def compare_page(report: CompareReport) -> Page:
             *_planning(report),
             Section(
                 "Set size against gap",
-                [picture, result_table(report), promise_table(report), *left_out(report)],
+                [*pictures, result_table(report), promise_table(report), *left_out(report)],
             ),
             Section(
                 "Coverage and set size between groups",
@@ -56,6 +58,8 @@ def _cheapest(report: CompareReport, limit: float) -> str:
     tried = [r for r in report.results if r["closeness"] in (None, limit) and r["gap"] is not None]
     if not tried:
         return f"At {limit:g} no gap could be measured, since every split left a cell empty."
+    if any(is_withheld(result["gap"]) for result in tried):
+        return f"Which strategies kept the gap within {limit:g} is withheld, with the gaps."
     met = [result for result in tried if result["gap"] <= limit + ROUNDING]
     if not met:
         return f"No strategy kept its mean held-out gap within {limit:g}."
@@ -70,7 +74,7 @@ def _cheapest(report: CompareReport, limit: float) -> str:
 
 
 def _planning(report: CompareReport) -> list[Section]:
-    if not report.drawn:
+    if not report.drawn or is_withheld(report.results[0]["mean_size"]):
         return []
     picture = Picture.of(size_by_rows(report), size_by_rows(report, narrow=True))
     return [Section("Would more rows help?", [picture, *advice(report)])]

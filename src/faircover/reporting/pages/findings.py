@@ -13,6 +13,7 @@ from faircover.core.wording import listed, percent
 from faircover.reporting.blocks import Table
 from faircover.reporting.pages.parts import Points, Section
 from faircover.reporting.pages.people import Outcomes
+from faircover.reporting.pages.withholding import is_withheld
 from faircover.reporting.views.audit import is_about
 
 _GATES = {
@@ -97,6 +98,7 @@ def _check(report: AuditReport, name: str, outcomes: Outcomes) -> list[str]:
         entry = report.gates[name]
         side = "at least" if name == "coverage" else "at most"
         measured = "nothing" if entry["value"] is None else f"{entry['value']:.1%} of cases"
+        measured = "withheld" if is_withheld(entry["value"]) else measured
         return [
             _GATES[name],
             measured,
@@ -118,6 +120,8 @@ def _apart(entry: Mapping[str, Any], gap: float, limit: bool = False) -> str:
 
 def _measured(report: AuditReport, entry: Mapping[str, Any], outcomes: Outcomes) -> str:
     if (pair := entry["failing"] or entry["worst"]) is None:
+        if is_withheld(entry["gap"]):
+            return "withheld, since it would give away the figure of a few cases"
         return "nothing, since a group has no cases to count"
     comparison = next(c for c in entry["comparisons"] if is_about(c, pair))
     high, low = (comparison["groups"][name]["rate"] or 0.0 for name in pair["groups"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from faircover.reporting.blocks import Table
+from faircover.reporting.pages.withholding import is_withheld
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,6 +20,10 @@ class Estimate:
     rows: int
     value: float | None
     interval: Sequence[float]
+
+    @property
+    def is_drawn(self) -> bool:
+        return self.value is not None and not is_withheld(self.value)
 
 
 @dataclass(frozen=True)

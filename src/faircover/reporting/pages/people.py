@@ -10,6 +10,7 @@ from faircover.core.errors import require
 from faircover.core.wording import listed
 from faircover.reporting.blocks import Table
 from faircover.reporting.pages.parts import Bars, Part, Section
+from faircover.reporting.pages.withholding import is_withheld
 from faircover.reporting.views.audit import everyone
 
 _MOST_DECISIONS = 6
@@ -34,7 +35,7 @@ class Outcomes:
 
 def opening(report: AuditReport, outcomes: Outcomes) -> list[str]:
     """For two classes: who gets the favoured decision, and who is referred, how often."""
-    groups = {name: group for name, group in report.groups.items() if group["rows"]}
+    groups = {name: group for name, group in report.groups.items() if _is_shown(group)}
     if len(report.classes) != 2 or len(groups) < 2:
         return []
     label = report.positive_labels[-1]
@@ -45,6 +46,10 @@ def opening(report: AuditReport, outcomes: Outcomes) -> list[str]:
         f"{word[:1].upper()}{word[1:]}: {_ends(report, favoured, ratio=True)}",
         f"Referred to a person: {_ends(report, referred, ratio=False)}",
     ]
+
+
+def _is_shown(group: Mapping[str, Any]) -> bool:
+    return bool(group["rows"]) and not is_withheld(group["referral_share"])
 
 
 def _ends(report: AuditReport, shares: Mapping[str, float], ratio: bool) -> str:
@@ -77,7 +82,7 @@ def people_section(report: AuditReport, outcomes: Outcomes) -> Section:
         shares = [group["decisions"][label] for label in each] or [1 - (referred or 0)]
         counts = (_counted(share, group["rows"]) for share in (*shares, referred))
         rows.append([name, f"{group['rows']:,}", *counts])
-        bars += [(name, [shares[0], referred, shares[1]])] if two and group["rows"] else []
+        bars += [(name, [shares[0], referred, shares[1]])] if two and _is_shown(group) else []
     parts: list[Part] = [
         "A case is decided automatically when one outcome alone is plausible. Otherwise it is "
         "referred to a person.",
@@ -97,7 +102,7 @@ def _errors(report: AuditReport, outcomes: Outcomes, labels: Sequence[str]) -> l
             for label, count in group["decided_with_label"].items()
         ]
         by_label = dict(zip(report.classes, pairs, strict=True))
-        overall = sum(wrong for wrong, _ in pairs), sum(count for _, count in pairs)
+        overall = group["all_decided"]["wrong"], group["all_decided"]["rows"]
         shares = [*map(group["decisions"].__getitem__, labels), any(group["decisions"].values())]
         cells = zip([*map(by_label.__getitem__, labels), overall], shares, strict=True)
         rows.append([name, *(_wrong(wrong, n, bool(share)) for (wrong, n), share in cells)])
@@ -111,10 +116,14 @@ def _errors(report: AuditReport, outcomes: Outcomes, labels: Sequence[str]) -> l
 
 
 def _counted(share: float | None, rows: int) -> str:
+    if is_withheld(share):
+        return f"{share}"
     return "none" if share is None or not rows else f"{round(share * rows):,} ({share:.1%})"
 
 
 def _wrong(wrong: float, count: int, decided: bool) -> str:
+    if is_withheld(count):
+        return f"{count}"
     if count:
         return f"{round(wrong):,} of {count:,} ({wrong / count:.1%})"
     return "outcomes unknown" if decided else "none decided"

@@ -8,6 +8,7 @@ from faircover.experiments.studies.report import StudyReport
 from faircover.experiments.studies.slices import Result, grouped, result_name, varying
 from faircover.reporting.pages.audit import POOL_ASSUMPTION
 from faircover.reporting.pages.parts import Facts, Page, Part, Picture, Section
+from faircover.reporting.pages.withholding import is_withheld
 from faircover.reporting.plots.catalogue import study_figures
 from faircover.reporting.views.study import LEGEND, PAPER_LEGEND, introduction, study_tables
 
@@ -21,11 +22,14 @@ def study_page(report: StudyReport) -> Page:
         parts += [Picture.of(entry.draw()) for entry in figures if entry.dataset == title]
         sections.append(Section(title, parts))
     shown = sum(_shows_a_gap(result) for result in report.results)
+    known = sum(not is_withheld(result["coverage_gap"]) for result in report.results)
     promises = {result["strategy"]: result["guarantee"] for result in report.results}
     return Page(
         report.title,
         None,
-        f"Coverage differs between groups beyond noise in {shown} of {len(report.results)} results",
+        f"Coverage differs between groups beyond noise in {shown} of {known} results"
+        if known
+        else "Coverage by group",
         [
             introduction(report) + " A result is one model under one method on one data set. It "
             "counts above if the 95% interval of its coverage gap excludes 0.",
@@ -50,6 +54,8 @@ def _widest(results: list[Result]) -> str:
     result = max(results, key=lambda result: result["coverage_gap"] or 0)
     if result["coverage_gap"] is None:
         return f"{result['dataset']}: there is no second group to compare with."
+    if is_withheld(result["coverage_gap"]):
+        return f"{result['dataset']}: the coverage gaps are withheld, and not counted above."
     low, high = result["coverage_gap_interval"]
     return (
         f"{result['dataset']}: the widest coverage gap is {100 * result['coverage_gap']:.1f} "

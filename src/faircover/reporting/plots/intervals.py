@@ -1,5 +1,6 @@
 """Estimates with their intervals, one to a row."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +15,9 @@ def draw_estimates(axes: Axes, estimates: Sequence[tuple[float | None, Sequence[
     """Row ``i`` gets a dot and a line, or a note where the estimate is undefined."""
     known = []
     for row, (value, interval) in enumerate(estimates):
-        if value is None:
-            place = axes.get_yaxis_transform()
-            axes.text(0.02, row, "no rows", transform=place, va="center", fontsize=SMALL)
+        if value is None or math.isnan(value):
+            place, note = axes.get_yaxis_transform(), "no rows" if value is None else "withheld"
+            axes.text(0.02, row, note, transform=place, va="center", fontsize=SMALL)
         else:
             known.append((row, value, *interval))
     if known:

@@ -1,0 +1,278 @@
+"""Takes out of a report what its page must not show: the figures of a few people.
+
+A figure can be worked out from a gap, or from a total less its other parts, so those go too.
+"""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from faircover.core.audit.bounds import clopper_pearson
+from faircover.core.disclosure import FEWEST_SHOWN, is_small
+from faircover.core.report import Report
+from faircover.core.warnings import reworded
+from faircover.core.wording import listed
+
+AnyReport = TypeVar("AnyReport", bound=Report)
+Content = dict[str, Any]
+
+_MEANS = ("coverage", "mean_size", "empty_share", "referral_share", "full_share")
+_ERRORS = ("decided_error", "decided_with_label")
+_OF_LABELS = ("coverage", "coverage_interval", "all_decided", *_ERRORS)
+_BY_CELL = ("opportunity_gap", "opportunity_gap_sd")
+_GAP = re.compile(r"(^|_)(gaps?|ratio|every_metric|above_closeness)(_|$)")
+# Where these are None, they were not asked for.
+_OPTIONAL = ("target_gap", "coverage_gap_change", "share_above_closeness")
+_FIGURE = re.compile(r"\d+\.\d+%?|\d+%")
+_FEW_ROWS = re.compile(rf"(?<![\d,.])[1-{FEWEST_SHOWN - 1}] ((?:\w+ )?row)s?\b")
+
+
+class Withheld(float):
+    """Stands for a figure: it prints as a word, is drawn as nothing, and survives arithmetic."""
+
+    def __format__(self, _: str) -> str:
+        return "withheld"
+
+    def _same(self, *_: Any) -> Self:
+        return self
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _same
+    __truediv__ = __rtruediv__ = __round__ = __deepcopy__ = _same  # type: ignore[assignment]
+
+
+WITHHELD = Withheld(math.nan)
+
+
+@dataclass
+class Withholding:
+    """What one page leaves out: whole ``groups``, ``parts`` of others, and their ``gaps``."""
+
+    groups: dict[str, None] = field(default_factory=dict)
+    parts: bool = False
+    gaps: bool = False
+    recounted: bool = False
+
+    def report(self, report: AnyReport) -> AnyReport:
+        """A copy of any report that has a page."""
+        content = report.to_dict()
+        if report.view == "monitor":
+            self._monitor(content)
+        elif report.view == "compare":
+            for result in content["results"]:
+                for name, group in result["groups"].items():
+                    group["rows"] = group["labelled_rows"] = content["groups"][name]
+                self._result(result)
+            for item in content["advice"]:
+                item["text"] = self.text(item["text"])
+            for item in content["skipped"]:
+                item["reason"] = self.text(item["reason"])
+        elif report.view == "study":
+            for result in content["results"]:
+                self._result(result)
+            for part in content["diagnostics"]:
+                groups = part["groups"].items()
+                part["groups"] = {n: g for n, g in groups if sum(g["counts"]) >= FEWEST_SHOWN}
+            content["diagnostics"] = [part for part in content["diagnostics"] if part["groups"]]
+        else:
+            self._result(content)
+            if content.get("baseline"):
+                self._result(content["baseline"])
+        return type(report)(content)
+
+    def text(self, text: str) -> str:
+        """A warning or the like. It may quote any figure of the whole report."""
+        if any(repr(name) in text or (name[2:] and _has_word(text, name)) for name in self.groups):
+            return reworded(text, "withheld, since it is about a group that is too small to show")
+        plain = _FEW_ROWS.sub(rf"under {FEWEST_SHOWN} \1s", text)
+        quotes = self.groups or (self.gaps and _has_word(text, "gap", "ratio"))
+        return reworded(text, _FIGURE.sub("(withheld)", plain) if quotes else plain)
+
+    def notes(self) -> list[str]:
+        if not (self.groups or self.parts):
+            return []
+        whom = f" That goes for {listed(list(self.groups))}." * bool(self.groups)
+        totals = " Totals leave such a group out." * self.recounted
+        return [
+            f"Figures of fewer than {FEWEST_SHOWN} cases are withheld, and so are those from which "
+            f"they could be worked out.{whom}{totals} Any verdict counts every case."
+        ]
+
+    def _result(self, content: Content) -> set[str]:
+        """One set of figures by group, with its totals and gaps. Returns the groups affected."""
+        groups = content["groups"]
+        hidden = _small(groups, "rows", content.get("separately", False))
+        unlabelled = _small(groups, "labelled_rows", content.get("separately", False))
+        cells = self._metrics(content, hidden, unlabelled)
+        for name, group in [*groups.items(), (None, content)]:
+            if _ERRORS[0] in group:
+                group["all_decided"] = _all_decided(group)
+            if name in hidden | unlabelled:
+                own = group.keys() - {"rows", "labelled_rows"} if name in hidden else _OF_LABELS
+                _withhold(group, own)
+        affected = hidden | unlabelled
+        self._errors(content, cells | affected)
+        if affected or cells:
+            _withhold(content, ["every_metric"])
+            for top_label in filter(None, map(content.get, ("point", "validation"))):
+                _withhold(top_label, filter(_GAP.search, top_label) if affected else _BY_CELL)
+            for seed in content.get("per_seed", ()):
+                seed["metrics"] = dict.fromkeys(seed["metrics"])
+        if not affected:
+            return affected
+        self.groups |= dict.fromkeys(name for name in groups if name in affected)
+        _withhold(content, filter(_GAP.search, content))
+        for seed in content.get("per_seed", ()):
+            seed |= dict.fromkeys([*filter(_GAP.search, seed), *_MEANS])
+        if not content.get("separately") and (
+            is_small(sum(groups[name]["rows"] for name in hidden))
+            or is_small(sum(groups[name]["labelled_rows"] for name in affected))
+        ):
+            self._recount(content, hidden, affected)
+        return affected
+
+    def _metrics(self, content: Content, hidden: set[str], unlabelled: set[str]) -> set[str]:
+        """Returns the groups of which some cell is withheld."""
+        entries = content["metrics"].values() if "metrics" in content else []
+        every = [comparison for entry in entries for comparison in entry["comparisons"]]
+        closed = {name: _closed_cells(every, name, own) for name, own in content["groups"].items()}
+        for entry in entries:
+            affected = set()
+            for comparison in entry["comparisons"]:
+                for name, cell in comparison["groups"].items():
+                    if (
+                        name in hidden
+                        or (name in unlabelled and entry["needs_labels"])
+                        or (_subject(comparison) in closed[name] and entry["needs_labels"])
+                    ):
+                        cell.update(rows=WITHHELD, rate=WITHHELD, interval=[WITHHELD] * 2)
+                        comparison["gap"] = WITHHELD
+                        affected.add(name)
+            if affected:
+                self.parts = self.gaps = True
+                _withhold(entry, ["interval", *filter(_GAP.search, entry)])
+                if entry["failing"] and affected.intersection(entry["failing"]["groups"]):
+                    entry["failing"] = None
+                entry.update(worst=None, rows_to_decide=None)
+        return {name for name, subjects in closed.items() if subjects}
+
+    def _errors(self, content: Content, affected: set[str]) -> None:
+        """Errors by decision are another way to count the cells, and each has its own few rows."""
+        if _ERRORS[0] not in content:
+            return
+        parts = [
+            group
+            for name, group in content["groups"].items()
+            if name in affected or any(map(is_small, group["decided_with_label"].values()))
+        ]
+        for group in [*parts, content] if parts else []:
+            _withhold(group, _ERRORS)
+        few = [group for group in parts if is_small(group["all_decided"]["rows"])]
+        for group in [*few, content] if few else []:
+            _withhold(group, ["all_decided"])
+        self.parts |= bool(parts)
+
+    def _recount(self, content: Content, hidden: set[str], affected: set[str]) -> None:
+        """The totals of the groups that are shown."""
+        self.recounted, groups = True, content["groups"]
+        shown = [group for name, group in groups.items() if name not in hidden]
+        labelled = [group for name, group in groups.items() if name not in affected]
+        for key in _MEANS:
+            own, rows = (labelled, "labelled_rows") if key == "coverage" else (shown, "rows")
+            content[key] = _mean([(group[key], group[rows]) for group in own])
+        for label in content.get("decisions", ()):
+            content["decisions"][label] = _mean([(g["decisions"][label], g["rows"]) for g in shown])
+        if "labelled_rows" in content:
+            count = sum(group["labelled_rows"] for group in labelled)
+            content["rows"] = sum(group["rows"] for group in shown) or content["rows"]
+            content["labelled_rows"] = count or content["labelled_rows"]
+            level = (1 - content.get("confidence", 0.95)) / 2
+            hits = np.array(count * content["coverage"] if count else 0.0)
+            content["coverage_interval"] = [
+                *map(float, clopper_pearson(hits, np.array(count), level))
+            ]
+        _withhold(content, ["all_decided"])
+        for gate in content.get("gates", {}).values():
+            _withhold(gate, ["value", "interval"])
+
+    def _monitor(self, content: Content) -> None:
+        affected = {period["name"]: self._result(period) for period in content["periods"]}
+        names = list(affected)
+        for alarm in content["alarms"]:
+            ends = [names.index(alarm[key]) for key in ("since", "period") if alarm[key] in names]
+            if any(
+                affected[name] for name in names[min(ends, default=0) : max(ends, default=0) + 1]
+            ):
+                alarm["text"] = (
+                    f"Since about {alarm['since']}, {alarm['check']} is beyond its limit."
+                )
+        for name, own in content["labelled"].items():
+            periods = [p["groups"][name] for p in content["periods"] if p["groups"][name]["rows"]]
+            shares = [[*group["decisions"].values(), group["referral_share"]] for group in periods]
+            counts = np.dot([group["rows"] for group in periods], np.array(shares, float))
+            if name in self.groups or any(map(is_small, np.atleast_1d(counts).round())):
+                _withhold(own, ["decided", "referred"])
+
+
+def is_withheld(value: Any) -> bool:
+    return isinstance(value, Withheld)
+
+
+def _has_word(text: str, *words: str) -> bool:
+    return any(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text) for word in words)
+
+
+def _small(groups: Mapping[str, Content], rows: str, separately: bool) -> set[str]:
+    """The small groups. Where another attribute's groups give the total, some more."""
+    small = {name for name, group in groups.items() if is_small(group[rows])}
+    for attribute in {name.partition("=")[0] for name in small} if separately else ():
+        family = [name for name in groups if name.partition("=")[0] == attribute]
+        for name in sorted(family, key=lambda name: groups[name][rows]):
+            if groups[name][rows] and is_small(sum(groups[n][rows] for n in small & {*family})):
+                small.add(name)
+    return small
+
+
+def _subject(comparison: Content) -> str:
+    return str(comparison["cell"] if comparison["label"] is None else comparison["label"])
+
+
+def _closed_cells(comparisons: Sequence[Content], name: str, group: Content) -> set[str]:
+    """The labels of a group's small cells, and of as many more as keep their sum from telling."""
+    sizes: dict[str, int] = {}
+    for comparison in comparisons:
+        rows = comparison["groups"].get(name, {}).get("rows", 0)
+        if 0 < rows < group["labelled_rows"]:
+            sizes[_subject(comparison)] = min(rows, sizes.get(_subject(comparison), rows))
+    closed = {subject for subject, rows in sizes.items() if is_small(rows)}
+    for subject in sorted(sizes, key=sizes.__getitem__):
+        if closed and (len(closed) == 1 or is_small(sum(map(sizes.__getitem__, closed)))):
+            closed.add(subject)
+    return closed
+
+
+def _all_decided(group: Content) -> Content:
+    counts, errors = group["decided_with_label"], group["decided_error"]
+    wrong = sum((errors[label] or 0) * count for label, count in counts.items())
+    return {"wrong": wrong, "rows": sum(counts.values())}
+
+
+def _mean(values: Collection[tuple[float | None, int]]) -> float | None:
+    rows = sum(count for _, count in values)
+    return sum((value or 0) * count for value, count in values) / rows if rows else WITHHELD
+
+
+def _withhold(content: Content, keys: Iterable[str]) -> None:
+    for key in [key for key in keys if key in content]:
+        value = content[key]
+        if isinstance(value, dict):
+            _withhold(value, value)
+        elif key.endswith(("interval", "range")):
+            content[key] = [WITHHELD] * 2
+        elif key.endswith("_sd"):
+            content[key] = None
+        elif not isinstance(value, str) and (value is not None or key not in _OPTIONAL):
+            content[key] = WITHHELD
