@@ -79,11 +79,7 @@ def compare(
     )
     folder = None
     if out:
-        folder = OutFolder(
-            out,
-            [_REPORT, _RESULTS, _PLOT, *[_BY_ROWS] * bool(rows)],
-            ("results", "skipped", "splits"),
-        )
+        folder = OutFolder(out, [_REPORT, _RESULTS, _PLOT, *[_BY_ROWS] * bool(rows)])
         folder.make()
     check_outputs([plot, html, *((out / _REPORT, out / _RESULTS) if out else ())], [file])
 

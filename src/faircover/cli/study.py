@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 from faircover.cli import options as o
 from faircover.cli.output import check_outputs, emit, working, write_html
 from faircover.core.errors import require
+from faircover.core.wording import counted
 
 Names = list[str] | None
 Numbers = list[float] | None
@@ -57,7 +58,8 @@ def study(
 ) -> None:
     """Measure a grid of data sets, models, scores and strategies.
 
-    Each model is trained once a seed. Run the same command again to resume from --out.
+    Each model is trained once a seed. Run the same command again to resume from --out. If a
+    model or a method fails, the rest is written and the exit status is 2.
 
     \b
     Examples:
@@ -97,6 +99,11 @@ def study(
     if is_main_process():
         emit(report, as_json)
         write_html(report, html, [file], context.params)
+    require(
+        not report.failures,
+        f"the study is incomplete, with {counted(len(report.failures), 'failure')}. Mend the cause "
+        "that each warning study_failure names, and run it again",
+    )
 
 
 def _swept(text: str) -> tuple[str, list[Any]]:

@@ -1,3 +1,4 @@
+import importlib
 import json
 import signal
 import subprocess
@@ -22,7 +23,9 @@ def test_a_second_call_repeats_no_work(quick_study, trainings, tmp_path, monkeyp
     first = quick_study(out=tmp_path, seeds=2)
     monkeypatch.delattr(results, "diagnose")
     monkeypatch.delattr(results.Experiment, "evaluate")
-    assert quick_study(out=tmp_path, seeds=2).to_dict() == first.to_dict()
+    again = quick_study(out=tmp_path, seeds=2)
+    assert (first.reused, again.to_dict()) == (0, first.to_dict() | {"reused": 1})
+    assert "1 of the results were reused" in str(again)
     assert trainings == [0, 1]
 
 
@@ -100,6 +103,62 @@ def test_a_changed_default_retrains(quick_study, trainings, tmp_path, monkeypatc
     monkeypatch.setattr(model.__init__, "__defaults__", (0.9, False))
     quick_study(out=tmp_path)
     assert len(trainings) == 2
+
+
+PLUGIN = {
+    "script.py": """
+import faircover
+from acme.base import Base
+
+@faircover.register("backend", "edited")
+class Edited(Base):
+    def scale(self):
+        from helper import SCALE
+        return SCALE * 1.0
+""",
+    "helper.py": "SCALE = 1.0",
+    "acme/__init__.py": "",
+    "acme/maths.py": "POWER = 1.0",
+    "acme/base.py": """
+import faircover
+
+class Base(faircover.Backend):
+    def fit_predict(self, data, settings):
+        from .maths import POWER
+        return (1.0 * POWER * self.scale() * data.x[:, :4].double()).softmax(dim=1)
+""",
+}
+
+
+def test_edited_code_is_measured_anew(quick_study, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "acme").mkdir()
+    for name, text in PLUGIN.items():
+        (tmp_path / name).write_text(text)
+
+    def study():
+        importlib.invalidate_caches()
+        importlib.import_module("script")
+        report = quick_study(out=tmp_path / "out", models="edited")
+        for name in ("script", "helper", "acme", "acme.base", "acme.maths"):
+            sys.modules.pop(name, None)
+        return report.reused, report.results[0]["mean_size"]
+
+    found = [study()]
+    assert study() == (1, found[0][1])
+    for name in PLUGIN.keys() - {"acme/__init__.py"}:
+        (tmp_path / name).write_text(PLUGIN[name].replace("1.0", "1.7"))
+        found.append(study())
+    assert ({reused for reused, _ in found}, len(set(found))) == ({0}, 5)
+
+
+def test_a_target_gap_that_is_not_measured_is_refused_first(quick_study, trainings, monkeypatch):
+    model = registry.load(registry.find("backend", "centroids"))
+    monkeypatch.setattr(model, "target_gap", "coverage_gap")
+    with pytest.raises(faircover.InputError, match="parity_gap or opportunity_gap"):
+        quick_study()
+    assert not trainings
 
 
 def flip_a_bit(path):

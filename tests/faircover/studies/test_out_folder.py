@@ -1,11 +1,9 @@
-import json
 from types import SimpleNamespace
 
 import pytest
 
 import faircover
 from faircover import InputError
-from faircover.files.out_folder import RECORD
 from faircover.reporting import study_folder
 
 
@@ -45,17 +43,6 @@ def test_a_table_that_was_edited_is_kept(quick_study, tmp_path):
     with pytest.raises(InputError, match="edited since"):
         report.write(tmp_path)
     assert (tmp_path / "table.tex").read_text() == "my caption"
-
-
-def test_a_folder_from_before_there_was_a_record_is_resumed(quick_study, drawing, tmp_path):
-    content = quick_study(out=tmp_path).to_dict()
-    for name in (RECORD, "paper_table.csv", "paper_table.tex"):
-        (tmp_path / name).unlink()
-    del content["warning_codes"]
-    (tmp_path / "report.json").write_text(json.dumps(content))
-    for _ in range(2):
-        quick_study(out=tmp_path, seeds=2)
-    assert (tmp_path / "seeds.csv").read_text().count("\n") == 3
 
 
 def test_a_run_replaces_and_removes_only_its_own(trainings, tmp_path):

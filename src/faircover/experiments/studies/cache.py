@@ -20,6 +20,7 @@ class Entry:
 
     array: NDArray[Any]
     facts: dict[str, Any]
+    reused: bool = False
 
 
 class Cache:
@@ -49,11 +50,11 @@ class Cache:
 def _read(path: Path) -> Entry:
     # The zip format checks each member against its CRC.
     with path.open("rb") as file, np.load(file, allow_pickle=False) as content:
-        return Entry(content["array"], json.loads(content["facts"].tobytes()))
+        return Entry(content["array"], json.loads(content["facts"].tobytes()), reused=True)
 
 
 def _write(path: Path, entry: Entry) -> None:
     facts = np.frombuffer(json.dumps(entry.facts, allow_nan=False).encode(), np.uint8)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with atomic_path(path, private=True) as scratch:
         np.savez(scratch, array=entry.array, facts=facts)

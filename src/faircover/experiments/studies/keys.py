@@ -1,4 +1,4 @@
-"""Cache keys. Each covers everything that its result depends on, except the plugins' code.
+"""Cache keys. Each covers everything that its result depends on, the plugins' code included.
 
 What depends on an unregistered object has no key: nothing tells whether that object has changed.
 """
@@ -18,8 +18,7 @@ from faircover.core.interfaces.dataset import NodeData
 from faircover.core.registry import registry
 from faircover.core.registry.options import options_of
 from faircover.experiments.studies.grid import Trial
-
-_LAYOUT = 4  # raise it when an entry gains a key, so that older entries are made again
+from faircover.experiments.studies.source_code import code_digest
 
 
 def data_key(data: NodeData, split: Split) -> str:
@@ -37,7 +36,7 @@ def data_key(data: NodeData, split: Split) -> str:
 def training_key(data: str, model: object, settings: TrainingSettings) -> str | None:
     how = {field.name: getattr(settings, field.name) for field in fields(settings) if field.compare}
     backend = _plugin("backend", model)
-    return _digest(_LAYOUT, data, backend, how) if backend else None
+    return _digest(data, backend, how) if backend else None
 
 
 def evaluation_key(trainings: list[str | None], trial: Trial) -> str | None:
@@ -59,11 +58,11 @@ def _plugin(kind: str, spec: object) -> list[Any] | None:
     """Defaults are included, since a release may change them."""
     plugin = registry.resolve(kind, spec)
     offer, release = registry.offer_of(kind, plugin), None
-    if offer is None:
+    if offer is None or (code := code_digest(plugin, options_of(plugin))) is None:
         return None
     with suppress(PackageNotFoundError):  # a script's own plugin has no release
         release = version(offer.package)
-    return [offer.plugin.name, offer.package, release, options_of(plugin)]
+    return [offer.plugin.name, offer.package, release, code, options_of(plugin)]
 
 
 def _hash(tensor: Tensor) -> list[Any]:

@@ -15,7 +15,10 @@ from faircover.core.registry.options import construct, normalize, option_text, o
 from faircover.experiments.inputs import as_backend, model_name
 from faircover.experiments.studies.objects import Objects
 from faircover.experiments.studies.plan import DataEntry, ModelEntry
+from faircover.experiments.top_label import FIGURES
 from faircover.serving.backends import own_module
+
+_TARGETS = [figure for figure in FIGURES if figure.endswith("_gap")]
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,12 @@ def list_models(entry: DataEntry, objects: Objects) -> list[StudyModel]:
         sweep = {option: shared[option] for option in shared if option in _options(backend)}
         sweep |= {normalize(option): values for option, values in model.sweep.items()}
         models += _swept(model, backend, sweep)
+    for own in models:
+        require(
+            own.backend.target_gap in (None, *_TARGETS),
+            f"{own.title} has the target_gap {own.backend.target_gap!r}, which must be a gap of "
+            f"the top label, {' or '.join(_TARGETS)}, or None",
+        )
     for option in shared:
         require(
             any(option in model.options for model in models),

@@ -14,12 +14,14 @@ _PAPER_TABLES = ("paper_table.csv", "paper_table.tex")
 
 def study_folder(path: str | os.PathLike[str]) -> OutFolder:
     """A folder in which no table of a study would replace a file of the user's."""
-    OutFolder(path, _PAPER_TABLES)  # no earlier report vouches for these
-    return OutFolder(path, [REPORT, *_TABLES], ("plan", "results", "diagnostics"))
+    return OutFolder(path, [REPORT, *_TABLES, *_PAPER_TABLES])
 
 
 class StudyReport(Report):
-    """``results`` has an entry for each data set, model and method; ``failures`` has the rest."""
+    """``results`` has an entry for each data set, model and method; ``failures`` has the rest.
+
+    ``reused`` counts the results that came from the cache.
+    """
 
     view = "study"
 

@@ -37,6 +37,7 @@ class Findings:
     results: list[dict[str, Any]] = field(default_factory=list)
     diagnostics: list[dict[str, Any]] = field(default_factory=list)
     failures: list[dict[str, Any]] = field(default_factory=list)
+    reused: int = 0
 
     @contextmanager
     def noting_failure(self, where: dict[str, Any]) -> Iterator[None]:
@@ -122,6 +123,7 @@ class DataStudy:
                     | experiment.result(measured.facts)
                     | {"coverage_gap_change": self._change(position, model.title, measured)}
                 )
+                self.findings.reused += measured.reused
                 if (scoring := (terms["score"], terms["alpha"])) not in diagnosed:
                     diagnosed.add(scoring)
                     diagnosis = self._diagnose(names[0], experiment.pools[0], trial)

@@ -14,6 +14,7 @@ from faircover.experiments.studies.plan import read_plan
 from faircover.experiments.studies.report import StudyReport, study_folder
 from faircover.experiments.studies.results import DataStudy, Findings
 from faircover.experiments.studies.slices import result_name
+from faircover.experiments.studies.source_code import forget_code
 from faircover.experiments.studies.summary_warnings import result_warnings
 from faircover.plugins.backends.ranks import is_main_process
 from faircover.plugins.backends.training.trainer import check_settings
@@ -52,6 +53,7 @@ def study(
     if folder:
         folder.make("cache")
 
+    forget_code()
     cache, findings = Cache(folder.path / "cache" if folder else None), Findings()
     with collecting() as issued:
         for part in parts:

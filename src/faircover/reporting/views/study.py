@@ -108,7 +108,8 @@ def blocks(report: StudyReport, *, wide: bool = False) -> list[Block]:
 
 def introduction(report: StudyReport) -> str:
     failed = f", and {counted(len(report.failures), 'failure')}" if report.failures else ""
-    return f"{report.title}: {counted(len(report.results), 'result')}{failed}."
+    reused = f" {report.reused:,} of the results were reused from the cache." * bool(report.reused)
+    return f"{report.title}: {counted(len(report.results), 'result')}{failed}.{reused}"
 
 
 def study_tables(results: Sequence[Result], *, wide: bool) -> list[Table]:
