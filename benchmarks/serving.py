@@ -4,7 +4,6 @@ python benchmarks/serving.py [DATASET:MODEL ...]
 """
 
 import sys
-from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -29,7 +28,7 @@ def one_arrival(graph: Data, model: str, seed: int) -> list[float]:
         run(grown.subgraph(early), model, groups="s", splits=1, settings=settings, save=folder)
         saved = load_model(folder)
     new, unlabelled = ~early & (grown.y >= 0), Data(grown.x, grown.edge_index, s=grown.s)
-    sets, stale = (m.predict(unlabelled, new) for m in (saved, replace(saved, labels=None)))
+    sets, stale = (saved.predict(unlabelled, new, thresholds=t) for t in ("rescored", "saved"))
     coverage, before = (s.gather(1, grown.y[new, None]).double().mean() for s in (sets, stale))
     sizes = sets.sum(dim=1).double()
     return [

@@ -10,6 +10,29 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from faircover.plugin_api import require
 
+_FEWEST_ROWS = 5
+
+
+def round_thresholds(model: HistGradientBoostingClassifier, x: NDArray[Any]) -> None:
+    """A threshold is some row's value, or half way to the next one's, and so gives it away.
+
+    Where few rows have either, a round number between them divides the training rows alike.
+    """
+    trees = [tree.nodes for trees in model._predictors for tree in trees]
+    nodes = np.concatenate(trees)
+    splits, thresholds = ~nodes["is_leaf"].astype(bool), nodes["num_threshold"].copy()
+    for feature in np.unique(nodes["feature_idx"][splits]):
+        values, counts = np.unique(x[:, feature].astype(np.float64), return_counts=True)
+        own = np.flatnonzero(splits & (nodes["feature_idx"] == feature))
+        above = values.searchsorted(thresholds[own], "right").clip(1, len(values) - 1)
+        low, high = values[above - 1], values[above]
+        rare = np.minimum(counts[above - 1], counts[above]) < _FEWEST_ROWS
+        rare &= np.isfinite(thresholds[own]) & np.isfinite(high - low)
+        step = np.ldexp(0.25, np.frexp(high - low)[1])
+        thresholds[own[rare]] = (np.round((low + high) / 2 / step) * step)[rare]
+    for tree, part in zip(trees, np.split(thresholds, np.cumsum([*map(len, trees)])), strict=False):
+        tree["num_threshold"] = part
+
 
 @dataclass(frozen=True)
 class TreeArrays:

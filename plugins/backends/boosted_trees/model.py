@@ -19,7 +19,7 @@ from faircover.plugin_api import (
     require_at_least,
     require_positive,
 )
-from faircover.plugins.backends.boosted_trees.arrays import TreeArrays
+from faircover.plugins.backends.boosted_trees.arrays import TreeArrays, round_thresholds
 
 _TASK = "Training boosted trees"
 _ROUNDS_A_CHECK = 20
@@ -137,6 +137,7 @@ class BoostedTrees(Backend):
             settings.progress(_TASK, grown, self.rounds)
         if best < grown:  # scikit-learn has no public way to drop the later trees
             trees.set_params(max_iter=best, warm_start=False).fit(x, labels)
+        round_thresholds(trees, x)
         if grown < self.rounds:
             settings.progress(_TASK, self.rounds, self.rounds)
         return trees

@@ -1,7 +1,12 @@
-"""A table's columns as a matrix that a network can learn from."""
+"""A table's columns as a matrix that a network can learn from.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+The encoding is saved with a model, so it holds no value that only a few rows have.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -10,22 +15,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faircover.plugin_api import require
+from faircover.plugin_api import fold, require
 
 MAX_CATEGORIES = 100
 # Below this many values, one column each is cheap even when no value repeats.
 FEW_VALUES = 20
+FEWEST_ROWS = 5
 
 
 @dataclass(frozen=True)
 class Standardised:
-    """A column of numbers. A missing one becomes the mean and, if ``flagged``, sets a flag column.
-
-    ``mean`` and ``deviation`` are in units of ``unit``, so that squares cannot overflow.
-    """
+    """A column of numbers. A missing one becomes the mean and, if ``flagged``, sets a flag."""
 
     name: str
-    unit: float
     mean: float
     deviation: float
     flagged: bool
@@ -37,47 +39,70 @@ class Standardised:
         present = values[np.isfinite(values)]
         if not len(present):
             return None
-        unit, flagged = float(np.abs(present).max()) or 1.0, len(present) < len(values)
-        deviation = float((present / unit).std()) if present.min() < present.max() else 0.0
-        return cls(column.name, unit, float((present / unit).mean()), deviation, flagged)
+        return cls(column.name, *_centre_and_scale(present), len(present) < len(values))
 
     def apply(self, column: pl.Series) -> list[NDArray[Any]]:
         values = column.cast(pl.Float64).to_numpy()
         known, scaled = np.isfinite(values), np.zeros(len(values), np.float32)
-        if self.deviation:
-            scaled[known] = (values[known] / self.unit - self.mean) / self.deviation
+        if self.deviation:  # in halves, whose difference cannot overflow
+            scaled[known] = (values[known] / 2 - self.mean / 2) / self.deviation * 2
         return [scaled, ~known] if self.flagged else [scaled]
 
-    def undo(self, parts: Iterator[NDArray[Any]]) -> pl.Series:
-        values = (next(parts).astype(np.float64) * self.deviation + self.mean) * self.unit
-        missing = next(parts) > 0 if self.flagged else False
-        return pl.Series(self.name, np.where(missing, np.nan, values))
+
+def _centre_and_scale(values: NDArray[np.float64]) -> tuple[float, float]:
+    """The mean and the deviation, or only their size where they would give away a few rows."""
+    unit = float(np.abs(values).max()) or 1.0  # so that squares cannot overflow
+    if values.min() == values.max():
+        return 0.0, 0.0
+    if len(values) < FEWEST_ROWS:
+        return 0.0, _power_of_two(unit)
+    shares = values / unit
+    mean, deviation = float(shares.mean()) * unit, float(shares.std()) * unit
+    squares = np.partition((shares - shares.mean()) ** 2, -FEWEST_ROWS)
+    if squares[1 - FEWEST_ROWS :].sum() <= squares.sum() / 2:
+        return mean, deviation
+    scale = _power_of_two(deviation)
+    return mean - math.remainder(mean, scale) if unit < 1e300 else 0.0, scale
+
+
+def _power_of_two(value: float) -> float:
+    return math.ldexp(0.5, math.frexp(value)[1])
 
 
 @dataclass(frozen=True)
 class OneHot:
-    """A column of categories: a flag for each of ``values``, where None stands for "missing"."""
+    """A column of categories: a flag for each of ``values``, where None stands for "missing".
+
+    If ``folded``, there were rarer ones, which together are the category that sets no flag.
+    ``rare_rows`` counts those rows, and the rows of categories that only just got a flag.
+    If ``hashed``, ``values`` holds the ``digest`` of each.
+    """
 
     name: str
     values: tuple[str | None, ...]
+    folded: bool = False
+    rare_rows: int = 0
+    hashed: bool = False
 
     @classmethod
     def fit(cls, column: pl.Series) -> Self:
-        counts = column.cast(pl.String).alias("value").value_counts().sort("value")
-        commonest = counts.sort("count", descending=True, maintain_order=True)[:MAX_CATEGORIES]
-        return cls(column.name, tuple(commonest["value"].sort()))
+        table = column.cast(pl.String).alias("value").value_counts().sort("value")
+        values, counts = table.sort("count", descending=True, maintain_order=True)
+        kept = min(MAX_CATEGORIES, int((counts >= FEWEST_ROWS).sum()))
+        rare = int(counts.filter(counts <= max(FEWEST_ROWS, 1 + counts[kept:][:1].sum())).sum())
+        rounded = rare + -rare % FEWEST_ROWS
+        return cls(column.name, tuple(values[:kept].sort()), kept < len(values), rounded)
+
+    def digest(self, value: str) -> str:
+        return hashlib.sha256(f"{self.name}\0{fold(value)}".encode()).hexdigest()[:16]
 
     def apply(self, column: pl.Series) -> list[NDArray[Any]]:
         text = column.cast(pl.String)
+        if self.hashed:
+            text = text.replace({value: self.digest(value) for value in text.drop_nulls().unique()})
         return [
             (text.is_null() if v is None else text.eq_missing(v)).to_numpy() for v in self.values
         ]
-
-    def undo(self, parts: Iterator[NDArray[Any]]) -> pl.Series:
-        """A rare value, which set no flag, becomes the empty text, which is no category."""
-        flags = np.stack([next(parts) for _ in self.values], axis=1)
-        codes = np.where(flags.any(axis=1), flags.argmax(axis=1), len(self.values))
-        return pl.Series(self.name, [*self.values, ""], pl.String).gather(codes)
 
 
 Encoding = Sequence[Standardised | OneHot]
@@ -86,7 +111,7 @@ Encoding = Sequence[Standardised | OneHot]
 def fit_encoding(table: pl.DataFrame) -> tuple[Encoding, list[str]]:
     """How to encode each column that can be a feature, and notes on what that involves."""
     encoding: list[Standardised | OneHot] = []
-    imputed, shortened, left_out = [], [], []
+    imputed, folded, left_out = [], [], []
     for column in table:
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             if (numbers := Standardised.fit(column)) is None:
@@ -95,12 +120,15 @@ def fit_encoding(table: pl.DataFrame) -> tuple[Encoding, list[str]]:
             encoding.append(numbers)
             if numbers.flagged:
                 imputed.append(column.name)
-        elif (distinct := column.n_unique()) > max(FEW_VALUES, column.count() // 2):
+        elif (
+            column.n_unique() > max(FEW_VALUES, column.count() // 2)
+            or not (categories := OneHot.fit(column)).values
+        ):
             left_out.append(column.name)
         else:
-            encoding.append(OneHot.fit(column))
-            if distinct > MAX_CATEGORIES:
-                shortened.append(column.name)
+            encoding.append(categories)
+            if categories.folded:
+                folded.append(column.name)
     require(
         encoding,
         "no column is left to serve as a feature. The table needs at least one column of "
@@ -108,7 +136,8 @@ def fit_encoding(table: pl.DataFrame) -> tuple[Encoding, list[str]]:
     )
     remarks = {
         "Missing numbers were replaced by the mean, and flagged": imputed,
-        f"Only the {MAX_CATEGORIES} commonest values are told apart": shortened,
+        f"Categories of under {FEWEST_ROWS} rows, or beyond the {MAX_CATEGORIES} commonest, "
+        "count as one": folded,
         "Left out as empty, free text or ids": left_out,
     }
     notes = [f"{remark}: {', '.join(names)}." for remark, names in remarks.items() if names]
@@ -121,24 +150,16 @@ def encode(table: pl.DataFrame, encoding: Encoding) -> Tensor:
     return torch.from_numpy(np.stack(columns, axis=1, dtype=np.float32))
 
 
-def recode(x: Tensor, own: Encoding, wanted: Encoding) -> Tensor:
-    """The matrix that ``wanted`` makes of the table of which ``own`` made ``x``."""
-    kinds = {column.name: type(column) for column in own}
-    for column in wanted:
-        require(
-            kinds.get(column.name) is type(column),
-            f"the feature {column.name!r} is missing, or is not of the kind, numbers or "
-            "categories, that the model was trained on",
-        )
-    parts = iter(x.numpy().T)
-    return encode(pl.DataFrame([column.undo(parts) for column in own]), wanted)
-
-
 @dataclass(frozen=True)
 class TableEncoding:
-    """What it takes to read a later table as an earlier one was read."""
+    """What it takes to read a later table as an earlier one, of ``rows`` rows, was read.
+
+    ``table`` is that table's features, which a model encodes in its own way. It is never saved.
+    """
 
     features: tuple[Standardised | OneHot, ...]
     id_column: str | None = None
     weight_column: str | None = None
     bands: dict[str, list[float]] | None = None
+    rows: int = 0
+    table: Any = field(default=None, compare=False, repr=False)

@@ -76,7 +76,7 @@ class TableDataset(Dataset):
             ids=rows.ids,
             notes=(*rows.notes, sensitive_note(list(chosen), self.keep_sensitive), *notes),
             split=rows.split,
-            encoding=TableEncoding(tuple(encoding)),
+            encoding=TableEncoding(tuple(encoding), rows=len(rows.table), table=rows.table),
         )
 
 

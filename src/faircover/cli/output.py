@@ -50,6 +50,7 @@ _FLAGS = {
     "min_coverage=": "--min-coverage",
     "save=": "--save",
     "separately=True": "--separately",
+    "thresholds=": "--thresholds",
     "unlabelled=": "--unlabelled",
 }
 # Quoted text is matched only to be passed over. An argument stands alone, as a word of the

@@ -25,6 +25,7 @@ def predict(
     weight_column: graph.WeightColumn = None,
     drop: graph.Drop = None,
     new_only: graph.NewOnly = False,
+    thresholds: graph.Thresholds = None,
     group: o.Group = None,
     id_column: o.Id = None,
     decisions: Annotated[

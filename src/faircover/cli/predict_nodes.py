@@ -18,8 +18,15 @@ Drop = Annotated[list[str] | None, Option(help="A column of --nodes that is no f
 NewOnly = Annotated[
     bool, Option("--new-only", help="Leave out the nodes that trained, validated or calibrated.")
 ]
+Thresholds = Annotated[
+    str | None,
+    Option(
+        help="rescored (the default); remaining, if calibration nodes left the graph by chance; or "
+        "saved, which promise nothing on another graph."
+    ),
+]
 
-_OF_A_MODEL = ("nodes", "edges", "weight_column", "drop", "new_only")
+_OF_A_MODEL = ("nodes", "edges", "weight_column", "drop", "new_only", "thresholds")
 _OF_A_PREDICTOR = {"probability": None, "prefix": "p_", "logits": False, "on_bad_row": "error"}
 
 
@@ -45,6 +52,7 @@ def predict_nodes(given: dict[str, Any], options: ReadOptions) -> None:
     nodes, edges, out = given["nodes"] or given["file"], given["edges"], given["out"]
     check_outputs([out], [nodes, edges])
 
+    from faircover.serving.model import RESCORED
     from faircover.serving.saving import load_model
     from faircover.serving.tables import USE_COLUMN, write_sets
 
@@ -60,14 +68,21 @@ def predict_nodes(given: dict[str, Any], options: ReadOptions) -> None:
             options=options,
         )
         done = write_sets(
-            model, graph, out, new_only=given["new_only"], decisions=given["decisions"]
+            model,
+            graph,
+            out,
+            new_only=given["new_only"],
+            decisions=given["decisions"],
+            thresholds=given["thresholds"] or RESCORED,
         )
+    covered = "nodes that played no part in the run"
+    if done["recognised"]:
+        covered = f"the {done['new_nodes']:,} nodes whose {USE_COLUMN} is empty"
     texts = [
         f"Wrote {done['rows']:,} sets to {out}: {done['mean_size']:.2f} labels on average, "
         f"{done['empty']:,} empty, {done['full']:,} full, {done['referred']:,} to be referred.",
         *done["notes"],
-        f"Promise, for the {done['new_nodes']:,} nodes whose {USE_COLUMN} is empty: "
-        f"{done['promise']}",
+        *([f"Promise, for {covered}: {done['promise']}"] if done["promise"] else []),
         done["assumption"],
     ]
     emit(Report(done | warning_fields([])), given["as_json"], texts)

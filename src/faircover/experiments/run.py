@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from faircover.core.audit.criterion import Closeness
@@ -72,9 +73,7 @@ def run(
     tables = probability_files(settings.seed, seeds)
     folder = None
     if out is not None and is_main_process():
-        folder = OutFolder(out, [REPORT, *tables], ("dataset", "model", "per_seed"))
-    if save is not None:
-        check_before_saving(save, backend, method.predictor())
+        folder = OutFolder(out, [REPORT, *tables])
     name, trainer = model_name(backend), partial(train, keep=save is not None)
     with collecting() as issued:
         nodes = load_data(data, groups)
@@ -85,6 +84,8 @@ def run(
             nodes.edge_index.numel() or not method.predictor().score.needs_graph,
             f"the score {method.to_dict()['score']} needs a graph, and {nodes.name} has no edges",
         )
+        if save is not None:
+            check_before_saving(save, backend, method.predictor(), nodes)
         if folder:
             folder.make()
         experiment = Experiment.of(
@@ -93,8 +94,10 @@ def run(
         if folder:
             _keep_probabilities(experiment, folder, tables)
         content = _measure(experiment, method, resampling, settings.progress)
+        private = None
         if save is not None and is_main_process():
-            issued += _save(save, name, experiment, method, group_attribute(data, groups))
+            private, warnings = _save(save, name, experiment, method, group_attribute(data, groups))
+            issued += warnings
     about = {
         "dataset": nodes.name,
         "model": name,
@@ -104,6 +107,7 @@ def run(
         **chosen.to_dict(),
         "complete": complete,
         "saved": None if save is None else os.fspath(save),
+        "saved_private": private and os.fspath(private),
     }
     report = RunReport(about | content).with_warnings([*issued, *chosen.warnings])
     if folder:
@@ -134,7 +138,7 @@ def _measure(
 def _keep_probabilities(experiment: Experiment, folder: OutFolder, names: list[str]) -> None:
     ids = pool_ids(experiment.data, experiment.split.pool)
     for name, rows in zip(names, experiment.pools, strict=True):
-        with folder.writing(name) as path:
+        with folder.writing(name, private=True) as path:
             write_held_out(path, rows.probabilities, rows.classes, rows.labels, rows.groups, ids)
     folder.remove_others("probabilities_seed*.csv", names)
 
@@ -145,12 +149,12 @@ def _save(
     experiment: Experiment,
     method: Method,
     attribute: str | None,
-) -> list[str]:
-    """Save the first training, and return the warnings of its calibration on the whole pool."""
+) -> tuple[Path | None, list[str]]:
+    """Save the first training. Returns its private file, and the warnings of its calibration."""
     trained, pool = experiment.trainings[0], experiment.pools[0]
     assert trained.model is not None
     predictor = method.predictor(trained.seed)
     warnings = predictor.calibrate_rows(pool)
     data, split = experiment.data, experiment.split
-    save_model(path, name, trained.model, predictor, data, split, pool, attribute)
-    return [reworded(text, f"in the saved model: {text}") for text in warnings]
+    private = save_model(path, name, trained.model, predictor, data, split, pool, attribute)
+    return private, [reworded(text, f"in the saved model: {text}") for text in warnings]

@@ -1,5 +1,6 @@
 """The user's own graph, from a table of nodes and a table of edges."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,12 +11,20 @@ import torch
 from torch import Tensor
 
 from faircover.core.data.bands import banded
-from faircover.core.data.columns import as_text, factorize, first_row, fold, natural_order
+from faircover.core.data.columns import (
+    Verbatim,
+    as_text,
+    factorize,
+    first_row,
+    fold,
+    is_marker,
+    natural_order,
+)
 from faircover.core.data.groups import Groups
 from faircover.core.errors import require
 from faircover.core.interfaces.dataset import UNLABELLED, Dataset, GivenSplit, NodeData
 from faircover.core.warnings import warn
-from faircover.core.wording import listed
+from faircover.core.wording import counted, listed
 from faircover.files.columns.edge_lists import read_edges, read_ids
 from faircover.files.columns.given_edges import Edges
 from faircover.files.columns.group_columns import find_groups
@@ -23,11 +32,18 @@ from faircover.files.columns.node_features import read_features
 from faircover.files.formats.reader import Chunk
 from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
-from faircover.plugins.datasets.shared.features import Encoding, OneHot, TableEncoding
+from faircover.plugins.datasets.shared.features import (
+    Encoding,
+    OneHot,
+    TableEncoding,
+    encode,
+    fit_encoding,
+)
 from faircover.plugins.datasets.shared.notes import sensitive_note
 
 MAX_CLASSES = 1000
-_NO_LABEL = {"-1", "na", "n/a", "#n/a", "nan", "null", "?"}
+_NUMBER = re.compile(r"[-+]?[\d.,]+")
+_ANSWERS = {"yes", "no", "y", "n", "true", "false", "t", "f"}
 _PARTS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -85,14 +101,16 @@ def from_tables(
         memberships = Groups.from_values(banded(chunk.named_values(sensitive), bands))
     labels, classes = _read_labels(chunk, label)
     ids = read_ids(chunk, id_column) if id_column else None
-    x, encoding, notes = read_features(chunk, [c for c in table.columns if c not in hidden], kept)
-    notes += _unused_split_notes(encoding)
+    columns = [column for column in table.columns if column not in hidden]
+    features, left_out = read_features(chunk, columns, labels, kept)
+    encoding, notes = fit_encoding(features)
+    notes += left_out + _unused_split_notes(encoding)
     if unlabelled := int((labels == UNLABELLED).sum()):
         notes.append(f"{unlabelled:,} of {len(chunk):,} rows have no label.")
     links = Edges() if edges is None else read_edges(edges, chunk, ids, options, weight_column)
     return NodeData(
         name=Path(nodes).name,
-        x=x,
+        x=encode(features, encoding),
         edge_index=links.index,
         labels=labels,
         classes=classes,
@@ -102,14 +120,19 @@ def from_tables(
         edge_weight=links.weights,
         split=_read_split(chunk, split_column) if split_column else None,
         encoding=TableEncoding(
-            tuple(encoding), id_column and id_column.strip(), weight_column, bands or None
+            tuple(encoding),
+            id_column and id_column.strip(),
+            weight_column,
+            bands or None,
+            len(chunk),
+            features,
         ),
     )
 
 
 def _read_labels(chunk: Chunk, column: str) -> tuple[Tensor, tuple[str, ...]]:
     where = f"in {chunk.table.path}, the label {column.strip()!r}"
-    codes, distinct = factorize(chunk.values(column))
+    codes, distinct = factorize(chunk.categories(column))
     require(
         len(distinct) <= min(MAX_CLASSES, max(50, len(chunk) // 2)),
         f"{where} has {len(distinct):,} values in {len(chunk):,} rows, too many for classes (the "
@@ -120,27 +143,38 @@ def _read_labels(chunk: Chunk, column: str) -> tuple[Tensor, tuple[str, ...]]:
     for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
         counts[text] += count
     del counts[""]
-    markers = {text for text in counts if fold(text) in _NO_LABEL}
-    if set(counts) - markers == {"1"}:
-        markers.discard("-1")  # two classes, written -1 and 1
+    markers = _without_label(counts, where)
     spelling: dict[str, str] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
-        if text in markers:
-            warn(
-                "missing_marker",
-                f"{where} is {text!r} in {counts[text]:,} rows, which count as unlabelled. If it "
-                "is a class, give it another name; if not, leave those cells empty",
-            )
-        elif (usual := spelling.setdefault(fold(text), text)) != text:
+        if text not in markers and (usual := spelling.setdefault(fold(text), text)) != text:
             warn(
                 "merged_spellings",
                 f"{where} has both {usual!r} and {text!r}, which count as the one class {usual!r}",
             )
-    classes = natural_order(spelling.values())
+    classes = natural_order(map(str, spelling.values()))
     require(len(classes) >= 2, f"{where} needs two classes, but has {listed(classes) or 'none'}")
     position = {fold(name): code for code, name in enumerate(classes)}
     labels = torch.tensor([position.get(fold(text), UNLABELLED) for text in texts])
     return labels[torch.from_numpy(codes)], tuple(classes)
+
+
+def _without_label(counts: Counter[str], where: str) -> set[str]:
+    """The values that stand for no label. One that may as well be a class is refused."""
+    markers = {t for t in counts if is_marker(t) or (t == "-1" and not isinstance(t, Verbatim))}
+    others = {fold(text) for text in counts.keys() - markers}
+    if others == {"1"}:
+        markers.discard("-1")  # two classes, written -1 and 1
+    if "+" in others:
+        markers.discard("-")
+    numbers = [bool(_NUMBER.fullmatch(text)) for text in others]
+    is_open = {"-1": any(numbers), "na": not (all(numbers) or others <= _ANSWERS)}
+    for text in sorted(markers):
+        require(
+            not is_open.get(fold(text)),
+            f"{where} is {text!r} in {counted(counts[text], 'row')}, which may be a class or mean "
+            f"that there is no label. Say which: --missing={text} or --not-missing={text}",
+        )
+    return markers
 
 
 def _read_split(chunk: Chunk, column: str) -> GivenSplit:

@@ -17,31 +17,24 @@ REPORT = "report.json"
 class OutFolder:
     """Replaces or removes a file only if it is, byte for byte, one that was written here.
 
-    ``RECORD`` keeps their checksums. ``names`` are checked at once, before any long work. Reports
-    from before there was a record have the keys ``report_keys``, and vouch for those names.
+    ``RECORD`` keeps their checksums. ``names`` are checked at once, before any long work.
     """
 
-    def __init__(
-        self, path: FilePath, names: Iterable[str] = (), report_keys: Iterable[str] = ()
-    ) -> None:
-        self.path, self._report_keys = Path(path), set(report_keys)
+    def __init__(self, path: FilePath, names: Iterable[str] = ()) -> None:
+        self.path = Path(path)
         require(
             self.path.is_dir() or not self.path.exists(),
             f"cannot write into {path}: it is a file, not a folder",
         )
-        self._vouched: set[str] = set()
         self.claim(names)
 
     def claim(self, names: Iterable[str]) -> None:
         """Refuse if one of these names belongs to a file of the user's."""
-        names = list(names)
-        if self._has_earlier_report():
-            self._vouched.update(names)
         record = self._record()
         for name in names:
             path = self.path / name
             require(
-                not path.exists() or name in self._vouched or _is_replaceable(path, name, record),
+                not path.exists() or _is_replaceable(path, name, record),
                 f"{path} was not written by faircover, or was edited since, so it is not replaced. "
                 "Move it away, or choose another folder",
             )
@@ -83,12 +76,6 @@ class OutFolder:
     def _keep(self, record: dict[str, list[str]]) -> None:
         with atomic_path(self.path / RECORD, private=True) as scratch:
             scratch.write_text(json.dumps(record, indent=1), encoding="utf-8")
-
-    def _has_earlier_report(self) -> bool:
-        if not self._report_keys or (self.path / RECORD).exists():
-            return False
-        keys = _json_object(self.path / REPORT).keys()
-        return self._report_keys <= keys and "warning_codes" not in keys
 
 
 def _is_replaceable(path: Path, name: str, record: dict[str, list[str]]) -> bool:

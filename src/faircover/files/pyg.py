@@ -11,28 +11,33 @@ from faircover.core.data.columns import first_row
 from faircover.core.data.groups import Groups
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.dataset import UNLABELLED, GivenSplit, NodeData
-from faircover.core.warnings import warn
 from faircover.core.wording import listed
 from faircover.files.columns.given_edges import Edges
-from faircover.files.columns.row_numbers import numbers_the_rows
+from faircover.files.columns.row_numbers import gives_away
 
 _MASKS = (("train_mask",), ("val_mask", "valid_mask", "validation_mask"), ("test_mask",))
 _READ = {"x", "y", "edge_index", "edge_weight", *(name for names in _MASKS for name in names)}
 
 
 def from_pyg(
-    data: Any, groups: Any, *, classes: Sequence[str] | None = None, name: str = "graph"
+    data: Any,
+    groups: Any,
+    *,
+    classes: Sequence[str] | None = None,
+    name: str = "graph",
+    keep: Sequence[int] = (),
 ) -> NodeData:
     """Take ``data.x``, ``y``, ``edge_index`` and ``edge_weight``; the features stay as they are.
 
     ``groups`` holds each node's sensitive values, or names the attribute of ``data`` that does.
     ``y`` holds class positions, and -1 or NaN for an unlabelled node. The masks are kept for
-    ``split="masks"``.
+    ``split="masks"``. ``keep`` lists real features that look as if they numbered the nodes.
     """
     x, edges = read_graph(data)
     labels = _labels(_tensor(data, "y"))
     unused = _unused(data, groups)
-    _warn_of_row_numbers(x)
+    require(len(labels) == x.shape[0], f"{name}: x has {x.shape[0]} rows, labels has {len(labels)}")
+    _check_row_numbers(x, labels, keep)
     names = range(int(labels.max()) + 1) if classes is None else classes
     require(
         labels.max() < len(names),
@@ -117,17 +122,24 @@ def _masks(data: Any, nodes: int) -> GivenSplit | None:
     )
 
 
-def _warn_of_row_numbers(x: Tensor) -> None:
+def _check_row_numbers(x: Tensor, labels: Tensor, keep: Sequence[int]) -> None:
+    require(
+        all(isinstance(column, int) and 0 <= column < x.shape[1] for column in keep),
+        f"keep must list columns of data.x, from 0 to {x.shape[1] - 1}, not {keep!r}",
+    )
+    columns = torch.arange(x.shape[1])
     if x.layout != torch.strided:
-        return
-    # Sorting every column would be slow, and most repeat a value in their first rows.
+        columns = columns[x.col_indices().bincount(minlength=x.shape[1]) > len(labels) / 2]
+        x = x.to_sparse_coo().index_select(1, columns).to_dense()
+    # Sorting every column would be slow, and most repeat their values in their first rows.
     head = x[:200].sort(dim=0).values
-    distinct = (head[1:] != head[:-1]).all(dim=0).nonzero()[:, 0].tolist()
-    if columns := [str(c) for c in distinct if numbers_the_rows(x[:, c].numpy())]:
-        warn(
-            "row_number_feature",
-            f"column {listed(columns)} of data.x (counting from 0) numbers the nodes. If they are "
-            "sorted by label, the model learns the label from it: remove that column",
+    for place in ((head[1:] != head[:-1]).double().mean(dim=0) > 0.5).nonzero()[:, 0]:
+        column = int(columns[place])
+        require(
+            column in keep or not gives_away(x[:, place].numpy(), labels.numpy()),
+            f"column {column} of data.x (counting from 0) numbers nodes that were sorted by label, "
+            "so a model would read the label from it. Remove it. If it is a real feature, pass "
+            f"faircover.files.pyg.from_pyg(data, groups, keep=[{column}]) as the data",
         )
 
 

@@ -4,14 +4,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from faircover import plugin_api
-from faircover.core.errors import PluginError, require
+from faircover.core.errors import InputError, PluginError, require
 from faircover.core.interfaces.backend import Backend
+from faircover.core.interfaces.dataset import NodeData
 from faircover.core.registry import registry
 from faircover.core.registry.options import options_of
 from faircover.core.saving.state import decode, encode
+from faircover.core.wording import listed
 
 # PyG's ready-made networks, which keep enough of their arguments to be built again.
 _PYG_NETWORKS = ("GCN", "GraphSAGE", "GAT", "GIN", "EdgeCNN")
@@ -25,7 +29,7 @@ def own_module(backend: Backend) -> Any:
     return None
 
 
-def check_savable(backend: Backend) -> None:
+def check_savable(backend: Backend, data: NodeData) -> None:
     name = registry.name_of("backend", backend)
     require(
         backend.places_new_nodes,
@@ -34,6 +38,40 @@ def check_savable(backend: Backend) -> None:
     )
     if own_module(backend) is None:
         _plugin_entry(backend)
+    else:
+        _check_module(backend, data)
+
+
+def _check_module(backend: Any, data: NodeData) -> None:
+    """Its state must be plain arrays, and none of them a record of each node."""
+    from faircover.plugins.backends.own_module.calling import Inputs, as_logits, make
+    from faircover.plugins.backends.training.isolation import seeded
+
+    (nodes, features), classes = data.x.shape, len(data.classes)
+    with seeded(0):
+        network = make(backend.module, features, classes, reset=False).eval()
+    state = {k: v for k, v in network.state_dict(keep_vars=True).items() if not is_lazy(v)}
+    for name, value in state.items():
+        require(
+            isinstance(value, Tensor) and value.layout == torch.strided,
+            f"{backend.title} cannot be saved, since its {name} is no dense tensor. Keep it out of "
+            "the state_dict, as with register_buffer(..., persistent=False)",
+        )
+    if not (by_node := [name for name, value in state.items() if nodes in value.shape]):
+        return
+    x = data.x.to_dense()
+    # A layer may be that wide by chance, and then takes one more node.
+    grown = Inputs(torch.cat([x, x[:1]]), data.edge_index, data.edge_weight)
+    places = False
+    with seeded(0), torch.no_grad(), suppress(IndexError, InputError, RuntimeError):
+        as_logits(backend.signature.call(network, grown), nodes + 1, classes, backend.title)
+        places = not any(state[name].equal(x) for name in by_node if state[name].dtype == x.dtype)
+    require(
+        places,
+        f"{backend.title} cannot be saved: its {listed(by_node)} has an entry for each node, which "
+        "would give away their features or labels, and cannot place new nodes. Leave that out of "
+        "the module, or keep this graph's probabilities",
+    )
 
 
 def backend_entry(trained: Backend, predicts_alike: Callable[[Backend], bool]) -> dict[str, Any]:

@@ -1,8 +1,7 @@
-"""The saved model's format: versioned JSON beside an archive of plain arrays, with no pickle."""
+"""The saved model's format: versioned JSON beside archives of plain arrays, with no pickle."""
 
 import hashlib
 import io
-import json
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -13,76 +12,88 @@ import torch
 from torch import Tensor
 
 from faircover.core.errors import InputError, require
-from faircover.core.saving.document import write_document
+from faircover.core.saving.document import read_document, write_document
+from faircover.core.saving.versions import Document, Format
 from faircover.files.options import FilePath
 from faircover.files.out_folder import OutFolder
+from faircover.serving.migrations import from_format_1
 
-FORMAT_VERSION = 1
 DOCUMENT = "model.json"
+MODEL = Format("saved model", "format_version", lambda d: d["model"], (from_format_1,))
 _PACKAGES = ("faircover", "torch", "torch-geometric", "numpy")
+_STEMS = {"weights": "tensors", "seen": "private-labels"}
 _RESTORE = "Restore the folder, or train and save again"
+
+Tensors = Mapping[str, Tensor]
 
 
 def model_folder(path: FilePath) -> OutFolder:
     return OutFolder(path, [DOCUMENT])
 
 
-def write_model(path: FilePath, content: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    """The document is replaced last and names its own archive, so a kill leaves a whole model."""
+def write_model(
+    path: FilePath, content: Document, weights: Tensors, seen: Tensors | None
+) -> Path | None:
+    """Return the file of ``seen``, which is for its owner alone.
+
+    The document is replaced last and names its own archives, so a kill leaves a whole model.
+    """
+    folder, archives = model_folder(path), {}
+    for part, tensors in {"weights": weights, "seen": seen}.items():
+        if tensors is None:
+            continue
+        packed = _packed({f"{part}/{name}": tensor for name, tensor in tensors.items()})
+        checksum = hashlib.sha256(packed).hexdigest()
+        archives[part] = {"file": f"{_STEMS[part]}-{checksum[:16]}.npz", "sha256": checksum}
+        with folder.writing(archives[part]["file"], private=part == "seen") as scratch:
+            scratch.write_bytes(packed)
+    versions = {package: version(package) for package in _PACKAGES}
+    with folder.writing(DOCUMENT) as scratch:
+        model = content | {"archives": archives}
+        write_document(scratch, MODEL.stamp({"versions": versions, "model": model}))
+    for stem in _STEMS.values():
+        folder.remove_others(f"{stem}-*.npz", [archive["file"] for archive in archives.values()])
+    return None if seen is None else folder.path / archives["seen"]["file"]
+
+
+def read_model(path: FilePath) -> tuple[Document, Tensors, Tensors | None]:
+    """The arguments of ``write_model``. The file of ``seen`` may have been left behind."""
+    folder = Path(path)
+    require(
+        (folder / DOCUMENT).is_file(),
+        f"it is not a folder with a {DOCUMENT}, as a run that saves its model writes",
+    )
+    content = MODEL.upgrade(read_document(folder / DOCUMENT, "a saved model"))["model"]
+    archives = content["archives"]
+    weights = _read(folder, archives["weights"], "weights")
+    if weights is None:
+        raise InputError(f"{archives['weights']['file']} is missing or damaged. {_RESTORE}")
+    return content, weights, _read(folder, archives["seen"], "seen") if "seen" in archives else None
+
+
+def _packed(tensors: Tensors) -> bytes:
     arrays: dict[str, Any] = {
         name: (t.float() if t.dtype == torch.bfloat16 else t).detach().cpu().numpy()
         for name, t in tensors.items()
     }
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
-    content = content | {"tensors": hashlib.sha256(buffer.getbuffer()).hexdigest()}
-    stamp = {"format_version": FORMAT_VERSION, "versions": {p: version(p) for p in _PACKAGES}}
-    folder, archive = model_folder(path), _archive(content)
-    with folder.writing(archive) as scratch:
-        scratch.write_bytes(buffer.getbuffer())
-    with folder.writing(DOCUMENT) as scratch:
-        write_document(scratch, stamp | {"model": content, "checksum": _checksum(content)})
-    folder.remove_others("tensors-*.npz", [archive])
+    return buffer.getvalue()
 
 
-def read_model(path: FilePath) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The arguments of ``write_model``, if neither file has changed."""
-    folder = Path(path)
-    require(
-        (folder / DOCUMENT).is_file(),
-        f"it is not a folder with a {DOCUMENT}, as a run that saves its model writes",
-    )
+def _read(folder: Path, archive: Document, part: str) -> Tensors | None:
+    """None if the file is not there, or is another user's."""
+    path = folder / Path(archive["file"]).name
     try:
-        document = json.loads((folder / DOCUMENT).read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{DOCUMENT} is not valid JSON ({error}). {_RESTORE}") from error
-    found = document.get("format_version") if isinstance(document, dict) else None
-    require(type(found) is int and found >= 1, f"{DOCUMENT} has no format_version")
+        packed = path.read_bytes()
+    except (FileNotFoundError, PermissionError):
+        return None
     require(
-        found == FORMAT_VERSION,
-        f"it has format_version {found}, and this faircover reads up to {FORMAT_VERSION}. "
-        "Upgrade faircover",
-    )
-    content = document["model"]
-    require(
-        document["checksum"] == _checksum(content),
-        f"{DOCUMENT} was edited or damaged after it was saved. {_RESTORE}",
-    )
-    archive = folder / _archive(content)
-    packed = archive.read_bytes() if archive.is_file() else b""
-    require(
-        hashlib.sha256(packed).hexdigest() == content["tensors"],
-        f"{archive.name} is missing or damaged. {_RESTORE}",
+        hashlib.sha256(packed).hexdigest() == archive["sha256"],
+        f"{path.name} is missing or damaged. {_RESTORE}",
     )
     with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
-        return content, {name: torch.from_numpy(arrays[name]) for name in arrays.files}
-
-
-def _archive(content: dict[str, Any]) -> str:
-    return f"tensors-{content['tensors'][:16]}.npz"
-
-
-def _checksum(content: Any) -> str:
-    # Formatting tools reorder keys and turn 1.0 into 1, and neither changes the model.
-    canonical = json.dumps(json.loads(json.dumps(content), parse_int=float), sort_keys=True)
-    return hashlib.sha256(canonical.encode()).hexdigest()
+        stored = archive.get("arrays") or {
+            name.removeprefix(f"{part}/"): name for name in arrays if name.startswith(f"{part}/")
+        }
+        return {name: torch.from_numpy(arrays[place]) for name, place in stored.items()}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
@@ -17,23 +18,27 @@ from faircover.core.registry import registry
 from faircover.core.wording import listed
 from faircover.files.columns.edge_lists import read_edges, read_ids
 from faircover.files.columns.given_edges import Edges
-from faircover.files.columns.node_features import read_features_as, read_plain_features
+from faircover.files.columns.node_features import read_features_as, read_plain_features, spelled_as
 from faircover.files.formats.reader import Chunk
 from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.pyg import group_values, read_graph
-from faircover.plugins.datasets.shared.features import TableEncoding, recode
+from faircover.plugins.datasets.shared.features import TableEncoding, encode
 
 
 @dataclass(frozen=True)
 class NewGraph:
-    """``groups`` holds the user's own values, if any. ``table`` is the nodes' file, if any."""
+    """``groups`` holds the user's own values, if any. ``table`` is the nodes' file, if any.
+
+    ``columns`` holds the features before they were encoded, if they came from a table.
+    """
 
     x: Tensor
     edges: Edges
     ids: Sequence[str] | None = None
     groups: Any = None
     table: Chunk | None = field(default=None, repr=False)
+    columns: pl.DataFrame | None = field(default=None, repr=False)
 
     def keys(self) -> Tensor:
         """Without ids, a node's number is its id."""
@@ -67,18 +72,24 @@ class Layout:
             data = registry.resolve("dataset", data).load()
         if isinstance(data, NodeData):
             edges = Edges(data.edge_index, data.edge_weight)
-            return NewGraph(self._features_of(data), edges, data.ids, data.groups)
+            x, columns = self._features_of(data)
+            return NewGraph(x, edges, data.ids, data.groups, columns=columns)
         name = self.group_attribute
         has_groups = name is not None and hasattr(data, name)
         return NewGraph(*read_graph(data), groups=group_values(data, name) if has_groups else None)
 
-    def _features_of(self, data: NodeData) -> Tensor:
-        """A later table's loader has fitted another encoding, which is undone first."""
-        if self.encoding is None or data.encoding is None:
-            return data.x
-        if data.encoding.features == self.encoding.features:
-            return data.x
-        return recode(data.x, data.encoding.features, self.encoding.features)
+    def _features_of(self, data: NodeData) -> tuple[Tensor, pl.DataFrame | None]:
+        """A later table's loader has fitted another encoding, so its columns are encoded again."""
+        known, own = self.encoding, data.encoding
+        if known is None or own is None or own.features == known.features:
+            return data.x, None
+        require(
+            own.table is not None and encode(own.table, own.features).equal(data.x),
+            "the features were changed after their table was read, so they cannot be encoded as "
+            "the model's were. Change the table, and read it again",
+        )
+        columns = spelled_as(own.table, known.features)
+        return encode(columns, known.features), columns
 
     def read_tables(
         self,
@@ -101,10 +112,11 @@ class Layout:
         sensitive = table.find_all(
             groups or (columns if needs_groups else ()), "each node's group; --group names it"
         )
-        chunk = table.read()
+        chunk, features = table.read(), None
         if self.encoding:
             require(not drop, "--drop has no use here: this model knows its feature columns")
-            x = read_features_as(chunk, known.features)
+            features = read_features_as(chunk, known.features)
+            x = encode(features, known.features)
         else:
             hidden = {id_column, *sensitive, *map(table.lookup, columns)}
             hidden.update(table.find_all(drop, "--drop"))
@@ -113,7 +125,7 @@ class Layout:
         weight_column = weight_column or (known.weight_column if self.weighted else None)
         links = Edges() if edges is None else read_edges(edges, chunk, ids, options, weight_column)
         values = chunk.named_values(sensitive) or None
-        return NewGraph(x, links, None if ids is None else ids.to_list(), values, chunk)
+        return NewGraph(x, links, None if ids is None else ids.to_list(), values, chunk, features)
 
     def _plain_features(self, chunk: Chunk, columns: list[str]) -> Tensor:
         require(

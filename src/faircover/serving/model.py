@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import bdtr
 from torch import Tensor
 
 from faircover.core.data.bands import banded
@@ -15,24 +17,32 @@ from faircover.core.data.columns import as_array, as_text
 from faircover.core.data.groups import Grouping, Groups, group_columns
 from faircover.core.data.inputs import as_node_numbers, as_probabilities
 from faircover.core.data.rows import Graph, Rows
+from faircover.core.disclosure import is_small
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.backend import Backend, TrainingData, TrainingSettings
 from faircover.core.predictor import ConformalPredictor
-from faircover.core.warnings import code_of, issue, warn
-from faircover.core.wording import counted
+from faircover.core.saving.calibration import to_document
+from faircover.core.warnings import code_of, issue
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.pyg import group_values
+from faircover.serving.folder import write_model
 from faircover.serving.graphs import Layout, NewGraph
-from faircover.serving.seen_nodes import SeenNodes
+from faircover.serving.seen_nodes import SeenNodes, lost_skill, skill_of
+from faircover.serving.unseen_values import check_values
 
-_LEAST_PRESENT = 0.5
+RESCORED, REMAINING, SAVED = THRESHOLDS = ("rescored", "remaining", "saved")
+# Of alpha: the most coverage that calibration nodes may cost by leaving, whatever their reason.
+_HARMLESS_LOSS = 0.1
+_ABOVE_CHANCE, _FALSE_ALARM = 3.1, 1e-3
+_NO_RECORDS = "the model's folder has no file private-labels-*.npz that you can read"
 _RESCORED = (
     "The calibration nodes were scored again on this graph. The promise assumes that chance alone "
-    "decided which nodes calibrate and which came later, and that the model treats both alike."
+    "decided which nodes calibrate{} and which came later, and that the model treats both alike."
 )
+_UNCHECKED = "The thresholds are the saved ones, as asked. Nothing is promised for these nodes."
 _AS_SAVED = (
-    "The thresholds are the saved ones. The promise assumes that these nodes{} are drawn like the "
-    "calibration nodes."
+    "The thresholds are the saved ones. The promise assumes that these nodes are drawn like the "
+    "calibration nodes, and that they played no part in the run."
 )
 
 
@@ -41,7 +51,8 @@ class Prediction:
     """The chosen nodes' ``sets`` and ``probabilities``, and what the promise rests on.
 
     ``used_for`` says of each whether it served for training, validation or calibration. The
-    promise covers only those where it is None. ``predictor`` is the one that made the sets.
+    promise covers only those where it is None. It is None throughout if ``recognised`` is false,
+    as for a model that reads no edges. ``predictor`` is the one that made the sets.
     """
 
     sets: Tensor
@@ -51,6 +62,7 @@ class Prediction:
     rescored_nodes: int
     assumption: str
     notes: tuple[str, ...]
+    recognised: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,13 +71,13 @@ class SavedModel:
 
     name: str
     backend: Backend
+    entry: dict[str, Any]  # the backend as it is saved
     weights: Mapping[str, Tensor]
     layout: Layout
     predictor: ConformalPredictor
-    seen: SeenNodes
-    # The calibration nodes' labels and groups. A table's rows never need scoring again.
-    labels: Tensor | None
-    memberships: Tensor | None
+    # Only a model that reads edges scores its calibration nodes again, and so needs these two.
+    seen: SeenNodes | None
+    skill: float | None
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -73,7 +85,13 @@ class SavedModel:
         return self.layout.classes
 
     def predict(
-        self, data: Any, nodes: Any = None, *, groups: Any = None, batch_size: int | None = None
+        self,
+        data: Any,
+        nodes: Any = None,
+        *,
+        groups: Any = None,
+        batch_size: int | None = None,
+        thresholds: str = RESCORED,
     ) -> Tensor:
         """The sets of ``nodes`` (all by default), boolean ``(nodes, classes)``.
 
@@ -81,13 +99,33 @@ class SavedModel:
         ``read_tables``. It needs no labels. In a PyG graph a node's number is its id, so the old
         nodes stay first. ``nodes`` holds node numbers, a mask, or ids as text. ``groups`` is read
         only if the model or the strategy needs it. ``batch_size`` bounds the model's memory.
+
+        ``thresholds`` are ``"rescored"`` on the calibration nodes, which must be in the graph.
+        ``"remaining"`` says that those which are not left by chance. ``"saved"`` takes the run's
+        own, and refuses no graph for being unlike the run's.
         """
-        return self.serve(data, nodes, groups=groups, batch_size=batch_size).sets
+        return self.serve(
+            data, nodes, groups=groups, batch_size=batch_size, thresholds=thresholds
+        ).sets
 
     def serve(
-        self, data: Any, nodes: Any = None, *, groups: Any = None, batch_size: int | None = None
+        self,
+        data: Any,
+        nodes: Any = None,
+        *,
+        groups: Any = None,
+        batch_size: int | None = None,
+        thresholds: str = RESCORED,
     ) -> Prediction:
         """``predict``, with the probabilities, the predictor and the assumption behind the sets."""
+        require(
+            thresholds in THRESHOLDS,
+            f"thresholds= must be {', '.join(THRESHOLDS[:-1])} or {SAVED}, not {thresholds!r}",
+        )
+        require(
+            thresholds != REMAINING or self.layout.reads_edges,
+            f"{self.name} reads no edges, and so keeps its thresholds: leave thresholds= out",
+        )
         graph = self._checked(self.layout.graph_of(data))
         groups = graph.groups if groups is None else group_values(data, groups)
         require(
@@ -95,7 +133,9 @@ class SavedModel:
             f"this model needs each node's {' and '.join(self.layout.grouping.columns)}: pass "
             "groups=",
         )
-        if (encoding := self.layout.encoding) and encoding.bands:
+        if (encoding := self.layout.encoding) and graph.columns is not None:
+            check_values(graph.columns, encoding, refuse=thresholds != SAVED)
+        if encoding and encoding.bands:
             groups = banded(groups, encoding.bands, required=False)
         chosen, keys = _node_numbers(nodes, graph), graph.keys()
         probabilities = self._probabilities(graph, groups, batch_size)
@@ -106,25 +146,74 @@ class SavedModel:
                 probabilities[part], self.classes, id_keys=keys[part], graph=whole, nodes=part
             )
 
-        located = self.seen.locate(graph.x, keys)
-        calibrating = self.seen.calibrating(located)
-        predictor, rescored = self._recalibrated(
-            rows_of(calibrating.clamp(min=0)), calibrating >= 0
+        predictor, rescored, gone = self.predictor, 0, 0
+        uses, doubt = np.full(len(graph), None, object), _NO_RECORDS
+        if (seen := self.seen) is not None:
+            located = seen.locate(keys)
+            calibrating = seen.calibrating(located)
+            present = calibrating >= 0
+            labelled = self._labelled(rows_of(calibrating[present]), seen, present)
+            doubt = self._other_nodes(labelled)
+            uses = uses if doubt else seen.used_for(located, len(graph))
+            if not doubt and thresholds != SAVED:
+                rescored, gone = len(labelled), int((~present).sum())
+                require(
+                    thresholds == REMAINING
+                    or seen.missing_share(present) <= _HARMLESS_LOSS * predictor.alpha,
+                    f"this graph lacks {gone:,} of the {len(present):,} calibration nodes, and the "
+                    "others may not stand for the new nodes. Give the whole graph. If those nodes "
+                    "left by chance, set thresholds= to 'remaining'",
+                )
+                predictor = self._recalibrated(labelled)
+        require(
+            rescored or thresholds == SAVED or not self.layout.reads_edges,
+            f"the calibration nodes cannot be scored again: {doubt}. For the saved thresholds, "
+            "which promise nothing on another graph, set thresholds= to 'saved'",
         )
         rows = rows_of(chosen)
         if predictor.strategy_.groups_at_prediction:
             known = _coded(groups, self._pool_grouping, chosen, len(graph))
             rows = replace(rows, known_groups=known)
-        neighbours = " and their neighbourhoods" * self.layout.reads_edges
+        assumption = _UNCHECKED if thresholds == SAVED else _AS_SAVED
         return Prediction(
             predictor.predict_rows(rows),
             rows.probabilities,
-            self.seen.used_for(located, len(graph))[chosen.numpy()],
+            uses[chosen.numpy()],
             predictor,
             rescored,
-            _RESCORED if rescored else _AS_SAVED.format(neighbours),
+            _RESCORED.format(f", which {gone:,} of them left," * bool(gone))
+            if rescored
+            else assumption,
             graph.edges.notes,
+            recognised=not doubt,
         )
+
+    def save(self, folder: FilePath) -> Path | None:
+        """Write the model in today's format, without what an earlier format held needlessly.
+
+        Returns the one file that holds people's records, which is for its owner alone; or None.
+        """
+        fitted, layout, seen = self.predictor.calibration_, self.layout, self.seen
+        # With the weights, the hashes of rows would confirm a guess at their features.
+        fitted = replace(fitted, schema=replace(fitted.schema, seen=None))
+        if not self._reads_groups:
+            seen = seen and replace(seen, memberships=None)
+            if any(map(is_small, fitted.summary["groups"].values())):
+                schema, summary = replace(fitted.schema, grouping=None), fitted.summary
+                fitted = replace(fitted, schema=schema, summary=summary | {"groups": {}})
+        if not self.backend.groups_at_prediction:  # it takes only their number
+            numbers = tuple(tuple(map(str, range(len(v)))) for v in layout.grouping.values)
+            layout = replace(layout, grouping=replace(layout.grouping, values=numbers))
+        layout = replace(layout, encoding=layout.encoding and replace(layout.encoding, table=None))
+        content = {
+            "name": self.name,
+            "backend": self.entry,
+            "layout": asdict(layout),
+            "predictor": to_document(fitted),
+            "skill": self.skill,
+        }
+        records = {k: v for k, v in vars(seen).items() if v is not None} if seen else None
+        return write_model(folder, content, self.weights, records)
 
     def read_tables(
         self,
@@ -156,6 +245,12 @@ class SavedModel:
     @property
     def _needs_groups(self) -> bool:
         return self.backend.groups_at_prediction or self.predictor.strategy_.groups_at_prediction
+
+    @property
+    def _reads_groups(self) -> bool:
+        """Whether the strategy does, when it calibrates."""
+        strategy = self.predictor.strategy_
+        return strategy.groups_at_prediction or strategy.uses_criterion
 
     @property
     def _pool_grouping(self) -> Grouping:
@@ -205,33 +300,37 @@ class SavedModel:
             ) from error
         return as_probabilities(output, logits=False)
 
-    def _recalibrated(self, rows: Rows, present: Tensor) -> tuple[ConformalPredictor, int]:
+    def _labelled(self, rows: Rows, seen: SeenNodes, present: Tensor) -> Rows:
+        groups = None
+        if seen.memberships is not None and self._reads_groups:
+            groups = Groups(self._pool_grouping, seen.memberships[present])
+        return replace(rows, known_labels=seen.labels[present], known_groups=groups)
+
+    def _other_nodes(self, rows: Rows) -> str:
+        """Why the nodes under the calibration nodes' ids are not those nodes; empty if they are."""
+        remedy = "Give the whole graph, with the old ids. In PyG keep the old nodes first"
+        if not len(rows):
+            return f"none of their ids is in this graph. {remedy}"
+        skill = skill_of(rows.probabilities, rows.labels)
+        if self.skill is not None:
+            others = lost_skill(self.skill, skill, len(rows))
+        elif others := skill * len(rows) ** 0.5 < _ABOVE_CHANCE:
+            # Format 1 kept no skill. A model that never had any still covers its own nodes.
+            hits = int(self.predictor.predict_rows(rows).gather(1, rows.labels[:, None]).sum())
+            others = bool(bdtr(hits, len(rows), 1 - self.predictor.alpha) < _FALSE_ALARM)
+        accuracy = (rows.probabilities.argmax(dim=1) == rows.labels).double().mean()
+        return others * (
+            f"their ids mean other nodes in this graph, or their features have changed: the model "
+            f"predicts their labels far worse than it did (accuracy {accuracy:.3f}). {remedy}"
+        )
+
+    def _recalibrated(self, rows: Rows) -> ConformalPredictor:
         """New neighbours change every score, so old thresholds would meet other scores."""
-        if self.labels is None or self.memberships is None:
-            return self.predictor, 0
-        found, total = int(present.sum()), len(present)
-        if found < _LEAST_PRESENT * total:
-            if self.layout.reads_edges:
-                warn(
-                    "not_rescored",
-                    f"only {found:,} of the {total:,} calibration nodes are in this graph under "
-                    "their ids and with like features, so the saved thresholds are used. Coverage "
-                    "may be off if neighbourhoods differ: give the whole graph, with the old ids",
-                )
-            return self.predictor, 0
-        if found < total:
-            warn(
-                "calibration_nodes_missing",
-                f"this graph lacks {counted(total - found, 'calibration node')} of {total:,}. The "
-                "promise holds only if those that are left are like the new nodes",
-            )
-        groups = Groups(self._pool_grouping, self.memberships)
         predictor = deepcopy(self.predictor)
-        labelled = replace(rows, known_labels=self.labels, known_groups=groups)
-        warnings = predictor.calibrate_rows(labelled.take(present))
+        warnings = predictor.calibrate_rows(rows)
         known = self.predictor.summary().warning_codes  # the run has told of these
         issue(text for text in warnings if code_of(text) not in known)
-        return predictor, found
+        return predictor
 
     def __repr__(self) -> str:
         return f"SavedModel({self.name}, {self.predictor!r})"

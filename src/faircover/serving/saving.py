@@ -1,6 +1,7 @@
 """From a finished training to a folder, and from the folder to a ``SavedModel``."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,15 +17,17 @@ from faircover.core.saving.plugins import plugin_entry
 from faircover.files.columns.given_edges import Edges
 from faircover.files.options import FilePath
 from faircover.serving.backends import backend_entry, backend_from_entry, check_savable
-from faircover.serving.folder import model_folder, read_model, write_model
+from faircover.serving.folder import model_folder, read_model
 from faircover.serving.graphs import Layout, NewGraph
 from faircover.serving.model import SavedModel
-from faircover.serving.seen_nodes import SeenNodes
+from faircover.serving.seen_nodes import SeenNodes, skill_of
 
 
-def check_before_saving(path: FilePath, backend: Backend, predictor: ConformalPredictor) -> None:
+def check_before_saving(
+    path: FilePath, backend: Backend, predictor: ConformalPredictor, data: NodeData
+) -> None:
     """Refuse now what could not be saved after the training."""
-    check_savable(backend)
+    check_savable(backend, data)
     for kind, plugin in [("score", predictor.score), ("strategy", predictor.strategy)]:
         plugin_entry(kind, plugin)
     for metric in predictor.metrics.values():
@@ -41,7 +44,7 @@ def save_model(
     split: Split,
     pool: Rows,
     group_attribute: str | None,
-) -> None:
+) -> Path | None:
     """``predictor`` is calibrated on ``pool``, which holds the nodes ``split.pool`` of ``data``."""
     weights, graph = trained.weights(), TrainingData.from_split(data, split)
 
@@ -64,18 +67,15 @@ def save_model(
         weighted=data.edge_weight is not None and trained.uses_edge_weight,
         reads_edges=reads_edges or predictor.score.needs_graph,
     )
-    seen = SeenNodes.of(data.x, NewGraph(data.x, Edges(), data.ids).keys(), split)
-    tensors = {f"weights/{key}": value for key, value in weights.items()}
-    tensors |= {f"seen/{key}": value for key, value in vars(seen).items()}
-    if has_edges:
-        tensors |= {"labels": pool.labels, "memberships": pool.groups.memberships}
-    content = {
-        "name": name,
-        "backend": backend_entry(trained, lambda other: torch.allclose(predicted(other), expected)),
-        "layout": asdict(layout),
-        "predictor": predictor.to_dict(),
-    }
-    write_model(path, content, tensors)
+    seen = skill = None
+    if layout.reads_edges:
+        parts = (split.train, split.validation, split.pool)
+        uses = torch.cat([torch.full_like(part, use) for use, part in enumerate(parts)])
+        keys = NewGraph(data.x, Edges(), data.ids).keys()[torch.cat(parts)]
+        seen = SeenNodes(keys, uses.to(torch.int8), pool.labels, pool.groups.memberships)
+        skill = skill_of(pool.probabilities, pool.labels)
+    entry = backend_entry(trained, lambda other: torch.allclose(predicted(other), expected))
+    return SavedModel(name, trained, entry, weights, layout, predictor, seen, skill).save(path)
 
 
 def load_model(folder: FilePath, module: Any = None) -> SavedModel:
@@ -85,20 +85,16 @@ def load_model(folder: FilePath, module: Any = None) -> SavedModel:
     ``run`` was given. PyG's own ``GCN``, ``GraphSAGE``, ``GAT`` and ``GIN`` mostly need none.
     """
     try:
-        content, tensors = read_model(folder)
-
-        def under(prefix: str) -> dict[str, Tensor]:
-            return {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
-
+        content, weights, seen = read_model(folder)
         return SavedModel(
             content["name"],
             backend_from_entry(content["backend"], module),
-            under("weights/"),
+            content["backend"],
+            weights,
             TypeAdapter(Layout).validate_python(content["layout"]),
             ConformalPredictor.from_dict(content["predictor"], "its predictor"),
-            SeenNodes(**under("seen/")),
-            tensors.get("labels"),
-            tensors.get("memberships"),
+            SeenNodes(**seen) if seen else None,
+            content["skill"],
         )
     except InputError as error:
         raise type(error)(f"cannot load {folder}: {error}") from error

@@ -1,51 +1,37 @@
 """The nodes of the graph that a model was made on, so that they can be found in a later one."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.stats import rankdata
 from torch import Tensor
 
-from faircover.core.interfaces.backend import Split
-
 USES = ("training", "validation", "calibration")
-_DIRECTIONS = 4
-# Features that were rescaled or updated still correlate with the old; other nodes' do not.
-_SAME_NODES = 0.8
+# In standard errors. Two scorings of the same nodes differ by at most the root of 2 of them.
+_CONCLUSIVE_FALL = 5.0
+# Of the lead over chance. A graph that has changed may cost the model some of it.
+_KEPT_SHARE = 0.6
 
 
 @dataclass(frozen=True)
 class SeenNodes:
     """The split's nodes, part after part: hashes of their ids, and their positions in ``USES``.
 
-    ``sketch`` holds their features' products with a few random ``directions``. It shows whether a
-    later graph's ids still mean the same nodes.
+    The calibration nodes have ``labels`` and, if the strategy reads groups, ``memberships``.
     """
 
     keys: Tensor
     uses: Tensor
-    sketch: Tensor
-    directions: Tensor
+    labels: Tensor
+    memberships: Tensor | None = None
 
-    @classmethod
-    def of(cls, x: Tensor, keys: Tensor, split: Split) -> Self:
-        parts = (split.train, split.validation, split.pool)
-        uses = torch.cat([torch.full_like(part, use) for use, part in enumerate(parts)])
-        generator = torch.Generator().manual_seed(0)
-        directions = torch.randn(x.shape[1], _DIRECTIONS, generator=generator)
-        nodes = torch.cat(parts)
-        return cls(keys[nodes], uses.to(torch.int8), (x @ directions)[nodes], directions)
-
-    def locate(self, x: Tensor, keys: Tensor) -> Tensor:
-        """Each one's node in another graph, or -1. None is there if the ids mean other nodes."""
+    def locate(self, keys: Tensor) -> Tensor:
+        """Each one's node in another graph, or -1."""
         ordered, order = keys.sort()
         nearest = torch.searchsorted(ordered, self.keys).clamp(max=len(keys) - 1)
-        nodes = torch.where(ordered[nearest] == self.keys, order[nearest], -1)
-        found = nodes >= 0
-        alike = _alike(self.sketch[found].double(), (x @ self.directions)[nodes[found]].double())
-        return nodes if alike else torch.full_like(nodes, -1)
+        return torch.where(ordered[nearest] == self.keys, order[nearest], -1)
 
     def calibrating(self, located: Tensor) -> Tensor:
         """Of the result of ``locate``, the calibration nodes' part."""
@@ -57,9 +43,26 @@ class SeenNodes:
         names[located[found].numpy()] = np.array(USES, object)[self.uses[found].numpy()]
         return names
 
+    def missing_share(self, present: Tensor) -> float:
+        """The share of the calibration nodes that are not ``present``, in the worst known group."""
+        known = torch.zeros(len(present), 1) if self.memberships is None else self.memberships
+        codes = known.unique(dim=0, return_inverse=True)[1]
+        return float((codes.bincount((~present).double()) / codes.bincount()).max())
 
-def _alike(before: Tensor, now: Tensor) -> bool:
-    if torch.allclose(before, now, rtol=1e-3, atol=1e-5):
-        return True
-    correlations = torch.cosine_similarity(before - before.mean(0), now - now.mean(0), dim=0)
-    return bool(correlations.mean() > _SAME_NODES)
+
+def skill_of(probabilities: Tensor, labels: Tensor) -> float:
+    """How accurate a model is: times the root of the rows, its lead over chance in errors.
+
+    Like an AUC it rests on ranks, so it also measures a model whose top label is always the same,
+    and does not move when a model only grows surer of itself.
+    """
+    ranks = rankdata(probabilities.numpy(), axis=0)
+    truth = np.eye(probabilities.shape[1])[labels.numpy()]
+    ranks, truth = ranks - ranks.mean(axis=0), truth - truth.mean(axis=0)
+    variance = float(((ranks.T @ ranks) * (truth.T @ truth)).sum())  # over shuffles of the labels
+    return float((ranks * truth).sum()) / variance**0.5 if variance > 1e-9 else 0.0
+
+
+def lost_skill(before: float, now: float, rows: int) -> bool:
+    """Whether so many labels clearly are not those of the nodes that they were matched with."""
+    return now < _KEPT_SHARE * before and (before - now) * rows**0.5 > _CONCLUSIVE_FALL

@@ -13,7 +13,7 @@ from faircover.files.formats.writing import write_table
 from faircover.files.options import FilePath
 from faircover.files.predicting import DECISION_COLUMN
 from faircover.serving.graphs import NewGraph
-from faircover.serving.model import SavedModel
+from faircover.serving.model import RESCORED, SAVED, SavedModel
 
 USE_COLUMN = "used_for"
 
@@ -25,6 +25,7 @@ def write_sets(
     *,
     new_only: bool = False,
     decisions: bool = False,
+    thresholds: str = RESCORED,
 ) -> dict[str, Any]:
     """Copy the nodes' table to ``out`` with their sets, and return what was done as JSON values."""
     chunk = graph.table
@@ -39,7 +40,12 @@ def write_sets(
         "rename or remove them",
     )
     with chunk.restating_errors():
-        prediction = model.serve(graph)
+        prediction = model.serve(graph, thresholds=thresholds)
+    require(
+        prediction.recognised or not new_only,
+        "--new-only: this model cannot tell which of these nodes served in its run. Leave the "
+        "flag out" + ("" if model.layout.reads_edges else ", and give it the new rows alone"),
+    )
     sets, new = prediction.sets.numpy(), ~prediction.used_for.astype(bool)
     require(new.any() or not new_only, f"{chunk.table.path} has no node that is new to this model")
     sizes, kept = sets.sum(axis=1), new if new_only else np.ones_like(new)
@@ -59,8 +65,9 @@ def write_sets(
         "full": int((sizes[kept] == len(model.classes)).sum()),
         "referred": int((sizes[kept] != 1).sum()),
         "new_nodes": int(new.sum()),
+        "recognised": prediction.recognised,
         "rescored_nodes": prediction.rescored_nodes,
-        "promise": prediction.predictor.summary().promise,
+        "promise": None if thresholds == SAVED else prediction.predictor.summary().promise,
         "assumption": prediction.assumption,
         "notes": list(prediction.notes),
     }

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from faircover.core.errors import FaircoverWarning, InputError
 from faircover.files.columns.given_edges import Edges
-from faircover.files.columns.row_numbers import numbers_the_rows
+from faircover.files.columns.row_numbers import gives_away, numbers_the_rows
 from faircover.files.graphs import from_tables
+from faircover.files.options import ReadOptions
 from faircover.files.pyg import from_pyg
 
 NODES = "id,age,pay,job,y\nann,old,1.5,cook,yes\nbo,young,,Cook,no\ncy,old,3.5,smith,\n"
@@ -33,7 +34,7 @@ def labelled(*labels):
 
 def test_a_table_alone(load):
     data = load()
-    assert data.x.tolist() == [[-1, 0, 1, 0], [0, 1, 1, 0], [1, 0, 0, 1]]
+    assert data.x.tolist() == [[0.75, 0], [0, 1], [1.75, 0]]
     assert (data.classes, data.labels.tolist()) == (("no", "yes"), [1, 0, -1])
     assert data.ids == ["ann", "bo", "cy"]
     assert data.edge_index.shape == (2, 0)
@@ -41,14 +42,16 @@ def test_a_table_alone(load):
 
 
 def test_features_can_be_kept_and_dropped(load):
-    data = load(keep_sensitive=True, drop=["PAY", "job"])
-    assert data.x.tolist() == [[1, 0], [0, 1], [1, 0]]
+    data = load(
+        table(job=["cook", "Cook"] * 100), None, id_column=None, keep_sensitive=True, drop=["NOISE"]
+    )
+    assert data.x[:2].tolist() == [[1, 0, 1], [0, 1, 1]]
     assert "kept as a feature" in data.notes[0]
 
 
 def test_row_numbers_are_no_features(load):
     data = load(",user_id,age,x,y\n0,7,old,1,a\n1,9,old,3,b\n", id_column=None)
-    assert data.x.tolist() == [[-1], [1]]
+    assert data.x.tolist() == [[0.5], [1.5]]
     assert data.notes[-1] == "Left out as ids: (column 1), user_id."
 
 
@@ -74,9 +77,15 @@ def test_edges_as_row_numbers(load, edges):
     assert load(edges=edges, id_column=None).edge_index.tolist() == PATH
 
 
-def test_an_unusual_header_is_not_skipped_in_silence(load):
-    with pytest.warns(FaircoverWarning, match=r"\(di, ed\) names no node"):
-        assert load(edges="di,ed\nann,bo\nbo,cy\n").edge_index.tolist() == PATH
+def test_a_first_row_is_a_header_only_where_it_can_be_no_edge(load):
+    with pytest.raises(InputError, match=r"line 1: 'di' and 'ed' are not ids.*source and target"):
+        load(edges="di,ed\nann,bo\nbo,cy\n")
+    assert load(edges="di,ed\n0,1\n1,2\n", id_column=None).edge_index.tolist() == PATH
+    assert load(edges="a,b,w\nann,bo,1\nbo,cy,2\n", weight_column="w").edge_index.tolist() == PATH
+    words = NODES.replace("ann", "from").replace("bo", "to")
+    with pytest.raises(InputError, match=r"may be a header, or an edge.*source,target"):
+        load(words, "from,to\nto,cy\n")
+    assert load(words, "source,target\nfrom,to\nto,cy\n").edge_index.tolist() == PATH
 
 
 def test_long_ids_keep_every_digit(tmp_path):
@@ -117,11 +126,20 @@ def test_bad_input_is_named(load, arguments, message):
         load(**arguments)
 
 
-@pytest.mark.parametrize("marker", ["-1", "-1.0", "NA"])
-def test_a_marker_of_no_label_is_no_class(load, marker):
-    with pytest.warns(FaircoverWarning, match="count as unlabelled"):
-        data = load(labelled(0, "1.0", marker))
-    assert (data.classes, data.labels.tolist()) == (("0", "1"), [0, 1, -1])
+@pytest.mark.parametrize(
+    "labels", [(0, "1.0", "NA"), ("no", "yes", "NA"), ("a", "b", "NULL"), ("a", "b", "-1")]
+)
+def test_a_marker_of_no_label_is_no_class(load, labels):
+    assert load(labelled(*labels)).labels.tolist() == [0, 1, -1]
+
+
+@pytest.mark.parametrize(("labels", "word"), [((0, 1, "-1.0"), "-1"), (("APAC", "EU", "NA"), "NA")])
+def test_a_label_that_may_be_a_class_or_missing_is_refused_until_it_is_said(load, labels, word):
+    with pytest.raises(InputError, match=f"--missing={word} or --not-missing={word}"):
+        load(labelled(*labels))
+    assert load(labelled(*labels), options=ReadOptions(missing=word)).labels.tolist() == [0, 1, -1]
+    data = load(labelled(*labels), options=ReadOptions(not_missing=word))
+    assert (len(data.classes), data.classes[data.labels[2]]) == (3, word)
 
 
 def test_minus_one_and_one_are_two_classes(load):
@@ -204,26 +222,54 @@ def test_measurements_are_not_taken_for_row_numbers():
         assert not numbers_the_rows(np.sort(rng.random(rows)))
 
 
-def test_a_column_that_orders_the_rows_stays_and_is_named(load):
-    data = load(table(serial=np.sort(SHUFFLED**4)), id_column=None)
-    assert data.x.shape[1] == 2
-    assert "in the order of serial" in data.notes[-1]
+SERIAL = np.sort(SHUFFLED**3 + 10**6)
 
 
-def test_row_numbers_in_a_pyg_graph_are_warned_of():
-    x, y = torch.randn(300, 3), torch.arange(300) // 150
-    from_pyg(SimpleNamespace(x=x, y=y), y)
-    x[:, 2] = (torch.arange(300) - 150) / 86.6
-    with pytest.warns(FaircoverWarning, match="column 2 of data.x"):
-        from_pyg(SimpleNamespace(x=x, y=y), y)
+@pytest.mark.parametrize("values", [SERIAL, SERIAL[::-1] / 7])
+def test_serial_numbers_of_rows_sorted_by_label_are_refused(load, values):
+    with pytest.raises(InputError, match=r"sorted by label, and 'serial'.*--drop.*--keep"):
+        load(table(serial=values), id_column=None)
+    assert load(table(serial=values), id_column=None, keep=["serial"]).x.shape[1] == 2
+    assert load(table(serial=values, y=SHUFFLED % 2), id_column=None).x.shape[1] == 2
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+@pytest.mark.parametrize(
+    ("values", "order"),
+    [((np.arange(200) - 99.5) / 57.7, SHUFFLED), (SERIAL, np.arange(200))],
+    ids=["numbered, then shuffled", "with gaps"],
+)
+def test_a_pyg_feature_that_numbers_sorted_nodes_is_refused(values, order):
+    x, y = torch.randn(200, 3), (torch.arange(200) // 50)[order]
+    x[:, 2] = torch.from_numpy(values[order])
+    for features in (x, x.to_sparse()):
+        with pytest.raises(InputError, match=r"column 2 of data.x.*keep=\[2\]"):
+            from_pyg(SimpleNamespace(x=features, y=y), y)
+    assert from_pyg(SimpleNamespace(x=x, y=y), y, keep=[2]).x.equal(x)
+    assert from_pyg(SimpleNamespace(x=x, y=y[SHUFFLED]), y).x.equal(x)
+
+
+@pytest.mark.parametrize("rows", [30, 100, 1000])
+def test_real_features_are_hardly_ever_refused(rows):
+    """Sorted by a feature that predicts 85% of the labels; its ranks; and harmless row numbers."""
+    rng, refused = np.random.default_rng(0), np.zeros(3)
+    for _ in range(1000):
+        income = rng.normal(size=rows)
+        labels, order = (income + rng.normal(0, 0.5, rows) > 0).astype(int), income.argsort()
+        refused += [
+            gives_away(income[order], labels[order]),
+            gives_away(order.argsort(), labels),
+            gives_away(np.arange(rows), labels),
+        ]
+    assert refused.max() <= 1
 
 
 @pytest.mark.parametrize(
     ("ids", "drop"), [(SHUFFLED, []), (SHUFFLED, ["new_id"]), (np.arange(1, 201), [])]
 )
-def test_edges_that_fit_an_id_column_are_not_read_as_row_numbers_in_silence(load, ids, drop):
+def test_edges_that_fit_an_id_column_are_refused(load, ids, drop):
     edges = "".join(f"{node},{node + 1}\n" for node in range(1, 150))
-    with pytest.warns(FaircoverWarning, match="column new_id.*--id"):
+    with pytest.raises(InputError, match=r"column new_id.*--id"):
         load(table(new_id=ids), edges, id_column=None, drop=drop)
     load(table(new_id=ids), edges, id_column="new_id")
 

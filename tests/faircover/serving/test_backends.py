@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -72,20 +73,49 @@ def test_a_pyg_network_with_arguments_that_it_does_not_keep_is_not_guessed(small
         load_model(tmp_path)
 
 
-def test_a_module_with_parameters_for_each_node_says_that_it_cannot_place_new_ones(
-    small, grown, tmp_path
+class Lookup(Net):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(500, 16)
+
+    def forward(self, x, edge_index):
+        return self.conv(x + self.table.weight, edge_index)
+
+
+class Noted(Net):
+    def get_extra_state(self):
+        return {"version": 2}
+
+    def set_extra_state(self, state):
+        pass
+
+
+def buffered(value):
+    network = Net()
+    network.register_buffer("kept", value)
+    return network
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda data: Lookup(), "table.weight has an entry for each node"),
+        (lambda data: buffered(data.x), "kept has an entry for each node"),
+        (lambda data: buffered(torch.eye(3).to_sparse()), "kept is no dense tensor"),
+        (lambda data: Noted(), "_extra_state is no dense tensor"),
+    ],
+)
+def test_a_module_that_cannot_be_saved_is_refused_first(
+    small, tmp_path, monkeypatch, make, message
 ):
-    class Lookup(Net):
-        def __init__(self):
-            super().__init__()
-            self.table = nn.Embedding(500, 16)
+    monkeypatch.delattr(ModuleBackend, "_fit")
+    with pytest.raises(InputError, match=message):
+        faircover.run(small, make(small), groups="s", save=tmp_path)
 
-        def forward(self, x, edge_index):
-            return self.conv(x + self.table.weight, edge_index)
 
-    saved_probabilities(small, ModuleBackend(Lookup(), epochs=1), tmp_path)
-    with pytest.raises(InputError, match="cannot place new nodes"):
-        load_model(tmp_path, Lookup()).predict(grown)
+def test_a_layer_may_be_as_wide_as_the_graph_has_nodes(small, tmp_path):
+    saved_probabilities(small, ModuleBackend(GraphSAGE(16, 500, 2, 4), epochs=1), tmp_path)
+    assert load_model(tmp_path).predict(small).shape == (500, 4)
 
 
 def test_a_model_from_a_matrix_reads_a_table_of_its_columns(small, tmp_path):
@@ -99,14 +129,24 @@ def test_a_model_from_a_matrix_reads_a_table_of_its_columns(small, tmp_path):
 
 
 @pytest.mark.parametrize("folder", sorted(RELEASED.glob("format_*")), ids=lambda path: path.name)
-def test_released_models_give_the_sets_that_they_gave(folder):
+def test_released_models_give_the_sets_that_they_gave(folder, tmp_path):
     """Never write these folders again: a new format adds one."""
-    model = load_model(folder / "model")
-    prediction = model.serve(model.read_tables(folder / "nodes.csv", folder / "edges.csv"))
     expected = json.loads((folder / "expected.json").read_text())
-    assert prediction.rescored_nodes == expected["rescored_nodes"]
-    assert torch.allclose(prediction.probabilities.float(), torch.tensor(expected["p"]), atol=1e-4)
-    assert prediction.sets.int().tolist() == expected["sets"]
+    load_model(folder / "model").save(tmp_path)
+    for model in map(load_model, (folder / "model", tmp_path)):
+        graph = model.read_tables(folder / "nodes.csv", next(folder.glob("edges.csv"), None))
+        prediction, before = model.serve(graph), torch.tensor(expected["p"])
+        assert prediction.rescored_nodes == expected["rescored_nodes"]
+        assert torch.allclose(prediction.probabilities.float(), before, atol=1e-4)
+        assert prediction.sets.int().tolist() == expected["sets"]
+
+
+def test_a_released_model_notices_other_nodes():
+    folder = RELEASED / "format_1_per_group"
+    model = load_model(folder / "model")
+    graph = model.read_tables(folder / "nodes.csv", folder / "edges.csv")
+    with pytest.raises(InputError, match="ids mean other nodes"):
+        model.predict(replace(graph, ids=graph.ids[::-1]))
 
 
 def test_pygs_graphsage_on_masks_gives_the_whole_report_in_one_call(small):

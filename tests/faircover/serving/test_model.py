@@ -1,16 +1,19 @@
 import json
-from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
 from scipy.stats import betabinom
-from simulated import FALSE_ALARM, covered
+from simulated import FALSE_ALARM, covered, fewest
 from torch_geometric.data import Data
 
 import faircover
 from faircover import FaircoverWarning, InputError, load_model
 from faircover.files.graphs import from_tables
+from faircover.plugins.datasets.shared.features import TableEncoding, fit_encoding
+from faircover.serving.seen_nodes import lost_skill, skill_of
+from faircover.serving.unseen_values import check_values
 
 NEW = torch.arange(1800, 3000)
 
@@ -43,7 +46,7 @@ def test_scoring_again_keeps_the_promise_that_the_saved_thresholds_break(saved, 
     assert prediction.rescored_nodes == 1260
     assert "scored again" in prediction.assumption
     assert as_promised(covered(prediction.sets, grown.y[NEW]))
-    stale = replace(model, labels=None).predict(blind(grown), NEW)
+    stale = model.predict(blind(grown), NEW, thresholds="saved")
     assert not as_promised(covered(stale, grown.y[NEW]))
 
 
@@ -70,7 +73,7 @@ def test_each_group_of_new_nodes_is_covered(saved, early, grown):
 def test_on_the_same_graph_scoring_again_changes_nothing(saved, early, terms):
     model = saved(**terms)
     prediction = model.serve(early)
-    assert prediction.sets.equal(replace(model, labels=None).predict(early))
+    assert prediction.sets.equal(model.predict(early, thresholds="saved"))
     uses = prediction.used_for.tolist()
     assert [uses.count(use) for use in ("training", "validation", "calibration")] == [
         360,
@@ -86,12 +89,46 @@ def test_a_set_does_not_depend_on_which_other_nodes_are_asked_for(saved, grown):
         assert model.predict(grown, nodes).equal(everyone[nodes])
 
 
-@pytest.mark.parametrize("order", [NEW, torch.arange(3000).flip(0)], ids=["alone", "reversed"])
+@pytest.mark.parametrize(
+    "order",
+    [NEW, torch.arange(3000).flip(0), torch.arange(3000) != 700],
+    ids=["alone", "reversed", "one removed"],
+)
 def test_other_nodes_are_not_taken_for_the_calibration_nodes(saved, grown, order):
-    with pytest.warns(FaircoverWarning, match="only 0 of the 1,260 calibration nodes"):
-        prediction = saved().serve(grown.subgraph(order))
+    model, other = saved(), grown.subgraph(order)
+    with pytest.raises(InputError, match=r"ids mean other nodes.*thresholds= to 'saved'"):
+        model.predict(other)
+    prediction = model.serve(other, thresholds="saved")
     assert not prediction.used_for.any()
     assert "saved ones" in prediction.assumption
+
+
+@pytest.mark.parametrize(
+    ("rows", "prior", "signal"),
+    [(60, [0.5, 0.5], 2), (150, [0.96, 0.04], 3), (300, [0.2] * 5, 1), (200, [0.7, 0.3], 0.8)],
+)
+def test_the_same_nodes_are_hardly_ever_refused(rows, prior, signal):
+    """The hardest case: all noise is drawn again, and half of the nodes have left."""
+    rng, trials, refused = np.random.default_rng(0), 1000, 0
+    for _ in range(trials):
+        labels = torch.from_numpy(rng.choice(len(prior), rows, p=prior))
+        logits = signal * np.eye(len(prior))[labels] + rng.normal(size=(2, rows, len(prior)))
+        before, now = torch.from_numpy(logits).softmax(dim=2)
+        left = rng.choice([rows, rows // 2])
+        refused += lost_skill(skill_of(before, labels), skill_of(now[:left], labels[:left]), left)
+    assert refused <= 1
+
+
+def test_other_nodes_are_noticed_although_the_top_label_never_changes():
+    rng = np.random.default_rng(0)
+    chance = 0.45 * rng.beta(0.5, 1, 2000)
+    table = torch.from_numpy(np.stack([1 - chance, chance], axis=1))
+    labels = torch.from_numpy(rng.random(2000) < chance).long()
+    skill = skill_of(table, labels)
+    caught = sum(
+        lost_skill(skill, skill_of(table[rng.permutation(2000)], labels), 2000) for _ in range(50)
+    )
+    assert caught >= fewest(50, 0.99)
 
 
 def test_nodes_are_known_again_after_their_features_were_rescaled(saved, grown):
@@ -102,7 +139,7 @@ def test_nodes_are_known_again_after_their_features_were_rescaled(saved, grown):
 def test_a_model_that_reads_no_edges_takes_new_rows_alone(saved, early, grown):
     rows = Data(grown.x[NEW])
     assert as_promised(covered(saved(model="summing:pull=0").predict(rows), grown.y[NEW]))
-    assert saved(Data(early.x, y=early.y, s=early.s)).labels is None
+    assert saved(Data(early.x, y=early.y, s=early.s)).seen is None
 
 
 @pytest.mark.parametrize(
@@ -143,10 +180,58 @@ def test_what_a_later_table_lacks_or_adds_is_named(saved, tables):
         model.read_tables(*tables(3000, drop="job"))
     with pytest.raises(InputError, match="'x3' holds 'tall'"):
         model.read_tables(*tables(3000, edit=lambda frame: frame.with_columns(x3=pl.lit("tall"))))
-    with pytest.warns(FaircoverWarning, match="not trained on, in job"):
-        model.read_tables(*tables(3000, edit=lambda frame: frame.with_columns(job=pl.lit("vet"))))
-    with pytest.warns(FaircoverWarning, match=r"lacks \d+ calibration nodes of 1,260"):
-        model.predict(model.read_tables(*tables(1500)))
+    for change in ({"job": pl.lit("vet")}, {"x3": pl.when(pl.col("y") > 0).then("x3")}):
+        paths = tables(3000, edit=lambda frame, change=change: frame.with_columns(**change))
+        for later in (model.read_tables(*paths), read(paths)):
+            with pytest.raises(InputError, match=r"not trained on.*the promise does not hold"):
+                model.predict(later)
+    with pytest.warns(FaircoverWarning, match="such as an empty cell"):
+        model.predict(later, thresholds="saved")
+
+
+def test_a_category_that_is_rare_only_in_a_later_table_keeps_its_flag(saved, tables):
+    first = from_tables(tables(1800)[0], label="y", groups=["sex"], id_column="name")
+    model, path = saved(first), tables(7)[0]
+    later = from_tables(path, label="y", groups=["sex"], id_column="name")
+    direct = model.serve(model.read_tables(path)).probabilities
+    assert model.serve(later).probabilities.equal(direct)
+
+
+@pytest.mark.filterwarnings("ignore::faircover.FaircoverWarning")
+@pytest.mark.parametrize(("rows", "kinds", "decay"), [(60, 14, 0), (300, 150, 1)])
+def test_rows_like_the_first_are_hardly_ever_refused_for_new_categories(rows, kinds, decay):
+    rng, trials, refused = np.random.default_rng(0), 500, 0
+    shares = np.arange(1.0, kinds + 1) ** -decay
+    for _ in range(trials):
+        table = pl.DataFrame({"town": rng.choice(kinds, 3 * rows, p=shares / shares.sum())})
+        table = table.cast(pl.String)
+        known = TableEncoding(tuple(fit_encoding(table[:rows])[0]), rows=rows)
+        try:
+            check_values(table[rows:], known, refuse=True)
+        except InputError:
+            refused += 1
+    assert refused == 0
+
+
+def test_calibration_nodes_that_left_are_refused_unless_they_left_by_chance(saved, tables):
+    model = saved(read(tables(1800)))
+    assert 1250 <= model.serve(model.read_tables(*tables(1790))).rescored_nodes < 1260
+    later = model.read_tables(*tables(1500))
+    with pytest.raises(InputError, match=r"lacks \d+ of the 1,260 .*'remaining'"):
+        model.predict(later)
+    assert "of them left" in model.serve(later, thresholds="remaining").assumption
+    with pytest.raises(InputError, match="must be rescored, remaining or saved"):
+        model.predict(later, thresholds="old")
+
+
+def test_a_model_opens_without_its_private_file(saved, early, tmp_path):
+    expected = saved().predict(early)
+    next(tmp_path.glob("model/private-*")).unlink()
+    model = load_model(tmp_path / "model")
+    with pytest.raises(InputError, match=r"no file private-labels.*'saved'"):
+        model.predict(early)
+    assert model.predict(early, thresholds="saved").equal(expected)
+    assert model.save(tmp_path / "copy") is None
 
 
 def test_a_model_that_cannot_place_new_nodes_says_so_before_training(saved, tmp_path):
@@ -167,7 +252,7 @@ def edit(path, change):
         (lambda d, t: d.unlink(), "not a folder with a model.json"),
         (lambda d, t: d.write_text(d.read_text()[:-50]), "not valid JSON"),
         (lambda d, t: d.write_text('{"format_version": 1}'), "damaged or incomplete"),
-        (lambda d, t: edit(d, lambda c: c.update(format_version=2)), "Upgrade faircover"),
+        (lambda d, t: edit(d, lambda c: c.update(format_version=3)), "Upgrade faircover"),
         (lambda d, t: edit(d, lambda c: c["model"]["layout"]["classes"].reverse()), "was edited"),
         (lambda d, t: t.unlink(), "missing or damaged"),
         (lambda d, t: t.write_bytes(t.read_bytes()[:-1] + b"!"), "missing or damaged"),
@@ -175,7 +260,7 @@ def edit(path, change):
 )
 def test_a_damaged_folder_is_refused(saved, tmp_path, damage, message):
     saved()
-    damage(tmp_path / "model/model.json", next(tmp_path.glob("model/*.npz")))
+    damage(tmp_path / "model/model.json", next(tmp_path.glob("model/tensors*.npz")))
     with pytest.raises(InputError, match=f"cannot load .*{message}"):
         load_model(tmp_path / "model")
 
@@ -188,7 +273,7 @@ def test_a_failed_save_keeps_the_old_model_whole(saved, early, tmp_path, monkeyp
             saved(split=(0.5, 0.1))
     assert load_model(tmp_path / "model").predict(early).equal(before)
     saved(split=(0.4, 0.1))
-    assert len(list(tmp_path.glob("model/*.npz"))) == 1
+    assert len(list(tmp_path.glob("model/*.npz"))) == 2
 
 
 def test_bands_of_a_number_are_saved_with_the_model(saved, tables):

@@ -9,7 +9,6 @@ import polars as pl
 from faircover.core.audit.bounds import Array
 from faircover.core.data.columns import first_row, fold
 from faircover.core.errors import require
-from faircover.core.warnings import warn
 from faircover.core.wording import listed
 from faircover.files.columns.given_edges import Edges
 from faircover.files.columns.numbers import read_feature
@@ -56,7 +55,8 @@ def read_edges(
     whole = table.read([*ends, *filter(None, [weights])])
     chunk = whole.select(ends)
     sources, targets = (_positions(chunk.text(c), ids, len(nodes)) for c in ends)
-    start = int(isinstance(table, CellReader) and _has_header(chunk, sources, targets))
+    named = weight is not None and not weight.strip().isdecimal()
+    start = int(isinstance(table, CellReader) and _has_header(chunk, sources, targets, named))
     unknown = (sources.is_null() | targets.is_null())[start:]
     if unknown.any():
         row = unknown.arg_true()[0] + start
@@ -72,7 +72,7 @@ def read_edges(
     require(len(unknown), f"{path} has a header but no edges; leave out --edges for a table alone")
     first, second = sources[start:].to_numpy(), targets[start:].to_numpy()
     if ids is None:
-        _warn_of_id_columns(path, nodes, np.concatenate([first, second]))
+        _check_id_columns(path, nodes, np.concatenate([first, second]))
     values = _read_weights(whole, weights, start) if weights else None
     edges = Edges.of(first, second, len(nodes), values, listed_once=True)
     has_names = start or not isinstance(table, CellReader)
@@ -117,7 +117,7 @@ def _read_weights(chunk: Chunk, column: str, start: int) -> Array:
     return weights
 
 
-def _warn_of_id_columns(path: FilePath, nodes: Chunk, ends: Array) -> None:
+def _check_id_columns(path: FilePath, nodes: Chunk, ends: Array) -> None:
     """Ends that pass for row numbers may be the values of a column that numbers the nodes."""
     used, candidates = np.flatnonzero(np.bincount(ends)), []
     for column in nodes.frame:
@@ -127,13 +127,12 @@ def _warn_of_id_columns(path: FilePath, nodes: Chunk, ends: Array) -> None:
         values = cells.cast(pl.Float64, strict=False).to_numpy()
         if np.isin(used, values).all() and (values[used] != used).any():
             candidates.append(column.name.strip())
-    if candidates:
-        warn(
-            "edges_as_row_numbers",
-            f"the ends of the edges in {path} were read as row numbers from 0, but all of them are "
-            f"also values of the nodes' column {listed(candidates)}, where they name other nodes. "
-            "If that column holds the ids, name it with --id",
-        )
+    require(
+        not candidates,
+        f"the ends of the edges in {path} may be row numbers from 0, or values of the nodes' "
+        f"column {listed(candidates)}, where they name other nodes. Name the column of ids with "
+        "--id. If they are row numbers, add a column that holds those, and name that",
+    )
 
 
 def _keys(ids: pl.Series) -> pl.Series:
@@ -150,24 +149,32 @@ def _positions(ends: pl.Series, ids: pl.Series | None, nodes: int) -> pl.Series:
     return numbers.set(~valid.fill_null(False), None).cast(pl.Int64)
 
 
-def _has_header(chunk: Chunk, sources: pl.Series, targets: pl.Series) -> bool:
-    """The first row is a header when it names no node and holds no number."""
+def _has_header(chunk: Chunk, sources: pl.Series, targets: pl.Series, named: bool) -> bool:
+    """Whether the first row is a header: by its names, or by words above columns of numbers.
+
+    ``named`` says that the user has picked a column by its name in that row.
+    """
     first = tuple((cell or "").strip() for cell in chunk.frame.row(0))
     usual = _USUAL_HEADERS.get(fold(first[0])) == fold(first[1])
-    if sources[0] is not None or targets[0] is not None:
-        if usual:
-            warn(
-                "edge_header",
-                f"the first row of {chunk.table.path} ({', '.join(first)}) names nodes and was "
-                "read as an edge. If it is a header, rename its columns",
-            )
+    nodes = sum(ends[0] is not None for ends in (sources, targets))
+    if usual and nodes == 2 and not named:
+        other = next(f"{a},{b}" for a, b in _USUAL_HEADERS.items() if a != fold(first[0]))
+        raise chunk.error(
+            0,
+            f"{', '.join(first)} may be a header, or an edge between the nodes of those ids. "
+            f"Start the file with a header whose names are no ids, such as {other}",
+        )
+    if usual or named or nodes or not all(first):
+        return usual or named
+    numbers = pl.DataFrame(
+        chunk.text(c).cast(pl.Float64, strict=False) for c in chunk.frame.columns
+    )
+    if any(cell is not None for cell in numbers.row(0)):
         return False
-    if pl.Series(first).cast(pl.Float64, strict=False).count() or not all(first):
-        return False
-    if not usual:
-        warn(
-            "edge_header",
-            f"the first row of {chunk.table.path} ({', '.join(first)}) names no node and was read "
-            "as a header. Call the columns source and target to say that it is one",
+    if any(column[1:].has_nulls() for column in numbers):
+        raise chunk.error(
+            0,
+            f"{' and '.join(map(repr, first))} are not ids of nodes. If this row is a header, call "
+            "the columns source and target. If edges hold ids, name their column with --id",
         )
     return True

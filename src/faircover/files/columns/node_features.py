@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,27 +9,20 @@ from torch import Tensor
 
 from faircover.core.audit.bounds import Array
 from faircover.core.data.columns import fold
-from faircover.core.warnings import warn
-from faircover.core.wording import listed
+from faircover.core.errors import InputError, require
 from faircover.files.columns.numbers import MISSING, read_feature
-from faircover.files.columns.row_numbers import numbers_the_rows, orders_the_rows
+from faircover.files.columns.row_numbers import gives_away, numbers_the_rows
 from faircover.files.formats.reader import Chunk
-from faircover.plugins.datasets.shared.features import (
-    MAX_CATEGORIES,
-    Encoding,
-    OneHot,
-    encode,
-    fit_encoding,
-)
+from faircover.plugins.datasets.shared.features import Encoding, OneHot
 
 _ID_NAME = re.compile(r"\(column \d+\)|unnamed: \d+|index|__index_level_\d+__|(.*[ _.])?id")
 
 
 def read_features(
-    chunk: Chunk, columns: Sequence[str], keep: Sequence[str] = ()
-) -> tuple[Tensor, Encoding, list[str]]:
-    """The features, their encoding and notes. Ids are left out, unless they are in ``keep``."""
-    features, ids, ordered = [], [], []
+    chunk: Chunk, columns: Sequence[str], labels: Tensor, keep: Sequence[str] = ()
+) -> tuple[pl.DataFrame, list[str]]:
+    """The feature columns, and notes. Ids are left out, unless they are in ``keep``."""
+    features, ids = [], []
     for column in columns:
         checked = column not in keep
         if checked and _named_as_id(chunk, column):
@@ -41,48 +33,45 @@ def read_features(
         if checked and numbers_the_rows(feature.to_numpy()):
             ids.append(column)
             continue
-        features.append(feature)
-        if checked and orders_the_rows(feature.to_numpy()):
-            ordered.append(column)
-    table = pl.DataFrame(features)
-    encoding, notes = fit_encoding(table)
-    if ids:
-        notes.append(f"Left out as ids: {', '.join(ids)}.")
-    if ordered:
-        notes.append(
-            f"The rows are in the order of {', '.join(ordered)}. If that is a serial number, drop "
-            "it: it may give the label away."
+        require(
+            not (checked and gives_away(feature.to_numpy(), labels.numpy())),
+            f"the rows of {chunk.table.path} are sorted by label, and {feature.name!r} follows "
+            "their order, so a model would read the label from it. If it is a serial number, "
+            "name it with --drop. If it is a real feature, name it with --keep",
         )
-    return encode(table, encoding), encoding, notes
+        features.append(feature)
+    return pl.DataFrame(features), [f"Left out as ids: {', '.join(ids)}."] * bool(ids)
 
 
-def read_features_as(chunk: Chunk, encoding: Encoding) -> Tensor:
-    """The features by the ``encoding`` of another table, whose columns this one must have."""
-    features, spelled, unseen = [], [], []
+def read_features_as(chunk: Chunk, encoding: Encoding) -> pl.DataFrame:
+    """The columns that the ``encoding`` of another table names, which this one must have."""
+    features = []
     for known in encoding:
         column = chunk.table.find(known.name, "a feature that the model was trained on")
-        if isinstance(known, OneHot):
-            feature = _category(chunk.text(column))
-            known = replace(
-                known, values=tuple(_category(pl.Series(known.values, dtype=pl.String)))
-            )
-            # Where the rarer values were cut, having none of the flags is no news.
-            new = set(feature.unique()) - set(known.values)
-            is_new = bool(new) and len(known.values) < MAX_CATEGORIES
-        else:
-            feature = _numbers(chunk, column)
-            is_new = feature.has_nulls() and not known.flagged
+        feature = chunk.text(column) if isinstance(known, OneHot) else _numbers(chunk, column)
         features.append(feature.alias(known.name))
-        spelled.append(known)
-        unseen += [known.name] * is_new
-    if unseen:
-        warn(
-            "unseen_feature_value",
-            f"{chunk.table.path} has categories or missing values that the model was not trained "
-            f"on, in {listed(unseen)}. A new category sets no flag, and a missing number becomes "
-            "the mean",
-        )
-    return encode(pl.DataFrame(features), spelled)
+    return spelled_as(pl.DataFrame(features), encoding)
+
+
+def spelled_as(table: pl.DataFrame, encoding: Encoding) -> pl.DataFrame:
+    """The columns of ``encoding``, with each category in the spelling that it has there."""
+    features = []
+    for known in encoding:
+        feature, is_text = table.get_column(known.name, default=None), isinstance(known, OneHot)
+        if feature is None or not (
+            is_text or feature.dtype.is_numeric() or feature.dtype == pl.Boolean
+        ):
+            raise InputError(
+                f"the feature {known.name!r} is missing, or is not of the kind, numbers or "
+                "categories, that the model was trained on"
+            )
+        if isinstance(known, OneHot):
+            names = pl.Series(known.values, dtype=pl.String).drop_nulls()
+            text = feature.cast(pl.String)
+            spelled = _category(text).replace(dict(zip(_category(names), names, strict=True)))
+            feature = text.zip_with(text.is_in(names.to_list()).fill_null(False), spelled)
+        features.append(feature)
+    return pl.DataFrame(features)
 
 
 def read_plain_features(chunk: Chunk, columns: Sequence[str]) -> Array:

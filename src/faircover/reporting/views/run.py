@@ -24,6 +24,11 @@ def blocks(report: RunReport) -> list[Block]:
             f"Saved in {report.saved}: the {'first training' if report.seeds > 1 else 'model'}, "
             "with a predictor calibrated on the whole pool."
         )
+    if private := report.to_dict().get("saved_private"):
+        blocks.append(
+            f"{private} holds each calibration node's id key and label, and its group if the "
+            "strategy reads groups. Only you can read it: leave it out when you share the model."
+        )
     if report.verdict:
         blocks.append(report.conclusion())
     return blocks + warning_lines(warnings_in(report.to_dict()))
