@@ -26,7 +26,7 @@ def study(
     sweep: Annotated[
         Names, Option(help="A model option and its values, as hidden=16,64. Repeatable.")
     ] = None,
-    score: Annotated[Names, Option(help="A score. Repeatable; aps by default.")] = None,
+    score: Annotated[Names, Option(help="A score. Repeatable; by default as in run.")] = None,
     strategy: Annotated[Names, Option(help="A strategy. Repeatable; marginal by default.")] = None,
     alpha: Annotated[Numbers, Option(help="An error rate. Repeatable; 0.1 by default.")] = None,
     metric: o.Metric = None,

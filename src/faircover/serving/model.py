@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import bdtr
 from torch import Tensor
 
+from faircover.core.calibration import warn_if_void
 from faircover.core.data.bands import banded
 from faircover.core.data.columns import as_array, as_text
 from faircover.core.data.groups import Grouping, Groups, group_columns
@@ -164,6 +165,7 @@ class SavedModel:
                     "others may not stand for the new nodes. Give the whole graph. If those nodes "
                     "left by chance, set thresholds= to 'remaining'",
                 )
+                warn_if_void(predictor.calibration_)  # the new calibration would not know
                 predictor = self._recalibrated(labelled)
         require(
             rescored or thresholds == SAVED or not self.layout.reads_edges,

@@ -108,8 +108,8 @@ def test_it_records_the_input_the_options_and_the_versions(page_of, audit_of, tm
 
 
 def test_an_empty_cell_is_shown_and_warned_of(page_of):
-    labels, groups = [0, 1, 0, 0], ["a", "a", "b", "b"]
-    report = faircover.audit(np.ones((4, 2), bool), labels, groups, "equal_opportunity", 0.1)
+    labels, groups = [0, 1, 0, 0] * 5, ["a", "a", "b", "b"] * 5
+    report = faircover.audit(np.ones((20, 2), bool), labels, groups, "equal_opportunity", 0.1)
     page = page_of(report)
     assert "<td>no rows</td>" in page
     assert report.warnings[0] in html.unescape(page)

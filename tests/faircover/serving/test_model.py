@@ -21,7 +21,9 @@ NEW = torch.arange(1800, 3000)
 @pytest.fixture
 def saved(early, tmp_path):
     def save(data=early, model="summing", **arguments):
-        arguments = {"groups": "s" if isinstance(data, Data) else None, "splits": 1} | arguments
+        # The default score keeps the top label, and so may cover more than it must.
+        usual = {"groups": "s" if isinstance(data, Data) else None, "splits": 1, "score": "aps"}
+        arguments = usual | arguments
         faircover.run(data, model, save=tmp_path / "model", **arguments)
         return load_model(tmp_path / "model")
 
@@ -222,6 +224,16 @@ def test_calibration_nodes_that_left_are_refused_unless_they_left_by_chance(save
     assert "of them left" in model.serve(later, thresholds="remaining").assumption
     with pytest.raises(InputError, match="must be rescored, remaining or saved"):
         model.predict(later, thresholds="old")
+
+
+def test_a_void_promise_is_told_of_at_each_use(saved, early, tmp_path):
+    model = saved()
+    model.predictor.calibration_.summary["void"] = ["the rows repeat"]
+    model.save(tmp_path / "void")
+    model = load_model(tmp_path / "void")
+    for thresholds in ("rescored", "rescored", "saved"):
+        with pytest.warns(FaircoverWarning, match="although the rows repeat"):
+            model.predict(early, thresholds=thresholds)
 
 
 def test_a_model_opens_without_its_private_file(saved, early, tmp_path):

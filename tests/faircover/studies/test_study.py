@@ -157,3 +157,25 @@ def test_unlabelled_rows_go_to_the_strategies_that_bound_a_gap(quick_study, keys
     report = quick_study(strategies=["marginal", "matched"], **terms, **keys)
     assert [result["unlabelled_rows"] for result in report.results] == [0, rows]
     assert report.results[1]["claim"]["gap"] == ("complete" if rows == 210 else "population")
+
+
+@pytest.mark.parametrize(
+    ("classes", "strategies", "score"),
+    [
+        (2, ["marginal"], "lac"),
+        (3, ["marginal"], "aps:nonempty=true"),
+        (3, ["marginal", "fair"], "aps"),
+    ],
+)
+def test_a_protocols_strategies_share_the_default_score(quick_study, classes, strategies, score):
+    terms = {"strategies": strategies, "metrics": "demographic_parity", "closeness": 0.3}
+    report = quick_study(datasets=f"synthetic:nodes=300,classes={classes}", splits=1, **terms)
+    assert {result["score"] for result in report.results} == {score}
+
+
+def test_a_model_that_learned_nothing_gets_no_pass_also_from_the_cache(quick_study, tmp_path):
+    terms = {"strategies": "fair", "metrics": "demographic_parity", "closeness": 0.5}
+    for _ in range(2):
+        report = quick_study(models="centroids:jitter=1000", out=tmp_path, **terms)
+        (result,) = report.results
+        assert (result["verdict"], "constant_model" in result["doubts"]) == ("inconclusive", True)

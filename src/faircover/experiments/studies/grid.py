@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from faircover.core.audit.criterion import check_closeness
+from faircover.core.decisions import default_score
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.dataset import NodeData
 from faircover.core.registry import registry
@@ -22,14 +23,22 @@ from faircover.experiments.studies.plan import DataEntry, Protocol, StudyPlan
 
 @dataclass(frozen=True)
 class Trial:
-    """One method under one protocol. On one data set and one model it gives one result."""
+    """One method under one protocol. On one data set and one model it gives one result.
+
+    ``enforced`` says that some strategy of the protocol enforces a criterion. They all share the
+    default score for that, so that they can be compared.
+    """
 
     protocol: str
     method: Method
     resampling: Resampling
+    enforced: bool
 
-    def on(self, entry: DataEntry) -> "Trial":
-        return replace(self, method=replace(self.method, positive_labels=entry.positive_labels))
+    def on(self, entry: DataEntry, data: NodeData) -> "Trial":
+        score = self.method.score
+        score = default_score(len(data.classes), self.enforced) if score is None else score
+        method = replace(self.method, score=score, positive_labels=entry.positive_labels)
+        return replace(self, method=method)
 
     def to_dict(self) -> dict[str, Any]:
         method = self.method
@@ -51,7 +60,7 @@ class StudyData:
         try:
             chosen = choose_split(data, self.split, seed)
             for trial in trials:
-                method = trial.on(self.entry).method
+                method = trial.on(self.entry, data).method
                 check_before_training(data, chosen.split, method, trial.resampling)
         except InputError as error:
             raise InputError(f"{self.entry.title}: {error}") from error
@@ -95,15 +104,18 @@ def _trials_of(protocol: Protocol, objects: Objects) -> list[Trial]:
         *sorted({check_closeness(c, math.inf) for c in protocol.closeness})
     ]
     require(metrics or not limits, "a closeness needs a metric to apply to: add metrics=")
-    scores, alphas = distinct("score", protocol.scores), dict.fromkeys(protocol.alphas)
-    trials = []
-    for score, alpha, strategy in product(
-        scores, alphas, distinct("strategy", protocol.strategies)
+    scores = distinct("score", protocol.scores) if protocol.scores else [None]
+    strategies = [
+        (strategy, registry.resolve("strategy", strategy).uses_criterion)
+        for strategy in distinct("strategy", protocol.strategies)
+    ]
+    trials, enforced = [], any(enforces for _, enforces in strategies)
+    for score, alpha, (strategy, enforces) in product(
+        scores, dict.fromkeys(protocol.alphas), strategies
     ):
-        enforces = registry.resolve("strategy", strategy).uses_criterion
         for closeness in limits if enforces and limits else [None]:
             method = Method(score, strategy, alpha, metrics, closeness)
-            trials.append(Trial(protocol.name, method, resampling))
+            trials.append(Trial(protocol.name, method, resampling, enforced))
     resampling.check_used_by(trial.method for trial in trials)
     return trials
 

@@ -83,7 +83,7 @@ class _DataKeys(_Table):
 class _ProtocolKeys(_Table):
     """Keys that a protocol may set for itself."""
 
-    scores: Some[str] = ["aps"]
+    scores: Some[str] | None = None
     strategies: Some[str] = ["marginal"]
     alphas: Some[float] = [0.1]
     metrics: AnyNumberOf[str] = []

@@ -111,7 +111,7 @@ class DataStudy:
         )
         diagnosed = set()
         for position, shared in enumerate(trials):
-            trial = shared.on(entry)
+            trial = shared.on(entry, self.data)
             terms = trial.to_dict()
             with self.findings.noting_failure(where | terms):
                 compute = partial(_evaluate, experiment, trial, progress)

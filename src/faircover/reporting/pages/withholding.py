@@ -5,7 +5,7 @@ A figure can be worked out from a gap, or from a total less its other parts, so 
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -104,8 +104,7 @@ class Withholding:
     def _result(self, content: Content) -> set[str]:
         """One set of figures by group, with its totals and gaps. Returns the groups affected."""
         groups = content["groups"]
-        hidden = _small(groups, "rows", content.get("separately", False))
-        unlabelled = _small(groups, "labelled_rows", content.get("separately", False))
+        hidden, unlabelled = _small(content, "rows"), _small(content, "labelled_rows")
         cells = self._metrics(content, hidden, unlabelled)
         for name, group in [*groups.items(), (None, content)]:
             if _ERRORS[0] in group:
@@ -225,13 +224,14 @@ def _has_word(text: str, *words: str) -> bool:
     return any(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text) for word in words)
 
 
-def _small(groups: Mapping[str, Content], rows: str, separately: bool) -> set[str]:
-    """The small groups. Where another attribute's groups give the total, some more."""
-    small = {name for name, group in groups.items() if is_small(group[rows])}
-    for attribute in {name.partition("=")[0] for name in small} if separately else ():
-        family = [name for name in groups if name.partition("=")[0] == attribute]
-        for name in sorted(family, key=lambda name: groups[name][rows]):
-            if groups[name][rows] and is_small(sum(groups[n][rows] for n in small & {*family})):
+def _small(content: Content, rows: str) -> set[str]:
+    """The small groups. Where attributes are taken separately, totals stay, so some more."""
+    sizes = {name: group[rows] for name, group in content["groups"].items()}
+    small = {name for name, size in sizes.items() if is_small(size)}
+    for attribute in {name.partition("=")[0] for name in sizes if content.get("separately")}:
+        family = {name for name in sizes if name.partition("=")[0] == attribute and sizes[name]}
+        for name in sorted(family, key=lambda name: (sizes[name], name)):
+            if is_small(content[rows] - sum(sizes[shown] for shown in family - small)):
                 small.add(name)
     return small
 
