@@ -2,6 +2,7 @@
 
 import html
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,7 +52,9 @@ def test_it_opens_with_people_and_keeps_jargon_for_the_method(read):
 
 def test_a_pass_that_rests_on_referrals_gets_no_tick(read, tmp_path):
     sets = np.column_stack([SCORE <= 0.7, SCORE >= 0.002])
-    text = read(audit(sets, Y, G, "disparate_impact", 0.2, positive_labels=[1]))
+    hollow = partial(audit, sets, Y, G, "disparate_impact", 0.2, positive_labels=[1])
+    assert read(hollow()).startswith("Audit of decisions Inconclusive: a pass would rest on")
+    text = read(hollow(accept_hollow=True))
     assert text.startswith("Audit of decisions Pass in name only")
     assert "Whether the groups are approved equally often" in text
     assert 'class="verdict pass"' not in (tmp_path / "page.html").read_text("utf-8")
@@ -63,7 +66,7 @@ def test_a_pass_that_rests_on_referrals_gets_no_tick(read, tmp_path):
         (None, {"metrics": "referral_parity", "closeness": 0.05}, "could not be counted"),
         (Y, {"min_coverage": 0.99}, "Fail: too many cases are wrong"),
         (Y, {"max_referral": 0.1}, "Fail: too many cases are referred"),
-        (Y, {"strict": True}, "No pass"),
+        (Y, {"strict": True}, "nothing was judged"),
         (np.where(SCORE > 0.7, Y, None), {"min_coverage": 0.5}, "They may not be typical"),
         (
             Y,

@@ -83,7 +83,7 @@ def headline(page):
 @pytest.mark.parametrize(
     ("rates", "terms", "start"),
     [
-        ([0.5, 0.5], {}, "Pass"),
+        ([0.5, 0.5], {"accept_hollow": True}, "Pass"),
         ([0.3, 0.6], {}, "Fail"),
         ([0.5, 0.5], {"rows": 200}, "Inconclusive"),
         ([0.3, 0.6], {"closeness": None}, "No verdict"),

@@ -29,6 +29,8 @@ def headline(report: AuditReport, outcomes: Outcomes) -> str:
         return f"Pass in name only: it rests on {rests_on(report.hollow[-1:])}"
     if report.verdict == INCONCLUSIVE and report.doubts:
         return f"Inconclusive: {why_no_pass(report.doubts[-1:])}"
+    if report.verdict == INCONCLUSIVE and report.binding is None:
+        return "Inconclusive: no limit was set, so nothing was judged"
     if report.verdict == FAIL and report.binding in report.gates:
         return "Fail: too many cases are " + (
             "wrong" if report.binding == "coverage" else "referred"
@@ -204,7 +206,7 @@ def _next_steps(report: AuditReport) -> Iterator[str]:
         yield "Audit fresh cases, with one row for each."
     if "skipped_rows" in report.doubts:
         yield "Find the groups of the cases that lack one."
-    if report.verdict == INCONCLUSIVE and not report.doubts:
+    if report.verdict == INCONCLUSIVE and report.binding and not report.doubts:
         rows = max((entry["rows_to_decide"] or 0 for entry in report.metrics.values()), default=0)
         yield (
             f"Audit more cases: about {rows:,} would settle it in {POWER:.0%} of audits, if the "
@@ -213,7 +215,7 @@ def _next_steps(report: AuditReport) -> Iterator[str]:
             else "Audit more cases, with their true outcomes, above all of the smallest group. "
             "A figure very near its limit may never be settled."
         )
-    if report.verdict is None:
+    if report.binding is None:
         yield "Choose a check and a limit before you look at fresh cases, and audit those."
     if report.verdict == PASS and not report.hollow:
         yield "Decide whether what was not tested matters for this use."
