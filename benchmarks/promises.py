@@ -61,7 +61,7 @@ Lines = Iterator[tuple[str, Case, Sequence[str]]]
 
 
 def read_population(path: Path, group: str) -> Rows:
-    table = polars.read_csv(path)
+    table = polars.read_csv(path).drop_nulls(group)
     if "score" in table.columns:
         table = table.with_columns(p_0=1 - polars.col("score"), p_1="score")
     columns = [name for name in table.columns if name.startswith("p_")]
@@ -116,6 +116,10 @@ def decisions() -> Lines:
     for metric, labels in DECISIONS:
         case = Case(population, 10_000, metric, 0.05, labels, "lac", alpha=0.05)
         yield title, case, ("marginal", "certified", "matched")
+    title, population = real("hmda_pricing", "race")
+    for alpha in (0.07, 0.05):
+        case = Case(population, 10_000, "decision_ratio", 0.2, [1], "lac", alpha=alpha)
+        yield f"{title}, alpha {alpha}", case, ("marginal", "matched")
 
 
 def uneven() -> Lines:

@@ -109,7 +109,7 @@ def calibrate(
         **plain(promise.details),
         **_promise_summary(strategy, promise, goal),
         "strategy": registry.describe("strategy", strategy),
-        "score": registry.describe("score", score),
+        "score": promise.details.get("score") or registry.describe("score", score),
         "alpha": settings.alpha,
         "metrics": list(metrics),
         "closeness": settings.closeness,

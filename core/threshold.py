@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 from torch import Tensor
 
+from faircover.core.disclosure import FEWEST_SHOWN
 from faircover.core.warnings import WarningText
 
 
@@ -47,13 +48,17 @@ def threshold_warnings(
     """Why a conformal threshold gives larger sets than expected: too few rows, or ties."""
     rows, rank = len(scores), conformal_rank(len(scores), alpha)
     if rank > rows:
+        # The count of a small group's rows in one class would give their labels away.
+        count = rows if rows >= FEWEST_SHOWN else f"fewer than {FEWEST_SHOWN}"
         return [
             WarningText(
                 "few_rows",
-                f"{whose} has {rows} rows, and alpha={alpha} needs {rows_needed(alpha)}: "
+                f"{whose} has {count} rows, and alpha={alpha} needs {rows_needed(alpha)}: "
                 "its threshold is infinite, which gives full sets",
             )
         ]
+    if rows < FEWEST_SHOWN:
+        return []
     covered = int((scores <= threshold).sum())
     # Labels that score minus infinity are in every set by design, and finer input changes nothing.
     if threshold > -math.inf and covered - rank > max(2.0, rows * alpha / 5):

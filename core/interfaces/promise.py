@@ -33,8 +33,8 @@ _COVERAGE = {
     ),
 }
 _MAY_STOP = (
-    " Under this metric calibration may find no rule, and these figures count such attempts too. "
-    "If it often finds none, a rule that it does find can fall short of them."
+    " Under this metric calibration may find no rule, and these figures count each such attempt "
+    "as a success. If it often finds none, a rule that it does find can fall well short of them."
 )
 
 
@@ -114,7 +114,8 @@ class Promise:
 
     The words come from the strategy's ``claim``, or from ``claim`` here if this calibration makes
     another, and ``text`` is added to them. Each of ``warnings`` is shown to the user and kept in
-    the summary. ``details`` holds JSON values for the summary, such as thresholds.
+    the summary. ``details`` holds JSON values for the summary, such as thresholds; under
+    ``score``, the name of a score that took the given one's place.
     ``coverage_rows`` counts the rows that set coverage, from which a monitor takes its floor.
     """
 

@@ -24,7 +24,7 @@ _STRATEGIES = [
         "matched",
         "matched.strategy:Matched",
         "As certified, with thresholds for each group chosen by rank; needs the group",
-        "delta",
+        "delta bounds",
     ),
     (
         "conditional",

@@ -9,6 +9,7 @@ from .core.data.columns import as_text, factorize, fold
 from .core.data.groups import Grouping, Groups
 from .core.data.noise import text_keys
 from .core.data.rows import Graph, Rows
+from .core.disclosure import is_small
 from .core.errors import FaircoverWarning, InputError, PluginError, require
 from .core.interfaces.backend import (
     Backend,
@@ -53,6 +54,7 @@ from .plugins.datasets.shared.tables import Attribute, SourceTable, TableDataset
 from .plugins.scores.shared.blockwise import BlockwiseScore
 from .plugins.scores.shared.nonempty import NonemptyOption
 from .plugins.scores.shared.ranked import Place, RankedScore
+from .plugins.strategies.certification.certificate import cell_size
 from .plugins.strategies.certification.certifying import Certifying, check_delta
 from .plugins.strategies.certification.complete import count_gap, counted_promise, raise_groups
 from .plugins.strategies.certification.curves import Curve, build_curves, curves_of
@@ -60,6 +62,7 @@ from .plugins.strategies.certification.diagnosis import Diagnosis
 from .plugins.strategies.certification.exact_search import smallest_acceptable
 from .plugins.strategies.certification.fixed_sequence import FixedSequence, simulated_passes
 from .plugins.strategies.certification.full_sets import check_met_when_always_included
+from .plugins.strategies.certification.no_rule import no_rule_error
 from .plugins.strategies.certification.pilot import (
     PILOT_SHARE,
     falling_steps,
@@ -149,6 +152,7 @@ __all__ = [
     "as_thresholds",
     "beta_exceedance",
     "build_curves",
+    "cell_size",
     "certify_rule",
     "check_delta",
     "check_met_when_always_included",
@@ -170,11 +174,13 @@ __all__ = [
     "fresh_loader",
     "hookimpl",
     "in_fixed_order",
+    "is_small",
     "last_miss",
     "leans_on_unlabelled",
     "listed",
     "near_coverage",
     "no_progress",
+    "no_rule_error",
     "plan_sequences",
     "project",
     "raise_groups",

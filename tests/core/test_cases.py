@@ -188,7 +188,7 @@ def test_a_new_group_is_named():
 def test_a_tiny_group_gets_full_sets_and_is_named():
     probabilities, labels, _ = draw(500)
     groups = np.array(["tiny"] * 3 + ["large"] * 497)
-    with pytest.warns(FaircoverWarning, match="'tiny' has 3 rows"):
+    with pytest.warns(FaircoverWarning, match="'tiny' has fewer than 5 rows"):
         predictor = ConformalPredictor(strategy="per_group").calibrate(
             probabilities, labels, groups
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from faircover.plugin_api import Comparison, Counts, Criterion
+from faircover.plugin_api import Comparison, Counts, Criterion, counted, is_small
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ class GapTest:
         }
 
 
+def cell_size(rows: int, group_rows: int) -> str:
+    """A cell's rows, for a message. A small one's size would give away its people's labels."""
+    return "fewer than 5 rows" if is_small(rows) or is_small(group_rows) else counted(rows, "row")
+
+
 def certificate(
     tests: Sequence[GapTest], criterion: Criterion, delta: float, bounds: str, rows: int
 ) -> tuple[str, dict[str, Any]]:
@@ -40,9 +45,10 @@ def certificate(
             )
             # The test passed, so any excess is the tolerance of the search for the bound.
             bound = max(bound, min(upper, criterion.limit(test.comparison)))
-    fewest = min(int(test.counts.rows.min()) for test in tests)
+    counts = min((test.counts for test in tests), key=lambda own: own.rows.min())
+    fewest = cell_size(int(counts.rows.min()), int(counts.group_rows[counts.rows.argmin()]))
     text = (
-        f"The tests reached the bound {bound:.3g} on {rows:,} certifying rows, with {fewest:,} in "
+        f"The tests reached the bound {bound:.3g} on {rows:,} certifying rows, with {fewest} in "
         "the smallest cell."
     )
     several = len(set(criterion.limits.values())) > 1

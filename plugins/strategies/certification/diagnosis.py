@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from faircover.plugin_api import Array, Goal, Rows, WarningText, counted, first_few, round_up
+from faircover.plugin_api import Array, Goal, Rows, WarningText, first_few, is_small, round_up
+from faircover.plugins.strategies.certification.certificate import cell_size
 from faircover.plugins.strategies.certification.curves import Curve, curves_of, smallest_cell
 from faircover.plugins.strategies.certification.pilot import clearly_unfair
 
@@ -82,11 +83,13 @@ class Diagnosis:
     def _explained(self, opening: str, columns: Mapping[int | None, Array]) -> str:
         curves = [curve for label in columns for curve in curves_of(self.curves, label)]
         curve, group = smallest_cell(curves)
-        count = len(curve.cells[group])
+        count, whole = len(curve.cells[group]), len(curve.wholes[group])
         cell = (
             f"the smallest cell is {curve.comparison.describe(curve.groups[group])}, with "
-            f"{counted(count, 'row')}"
+            f"{cell_size(count, whole)}"
         )
+        if is_small(count) or is_small(whole):  # the figures below would give its size away
+            return WarningText("too_few_rows", f"{opening}. Here {cell}. {self._remedies(curve)}")
         if not count:
             text = f"{opening}. Here {cell}: an empty cell supports no closeness. "
             return WarningText("too_few_rows", text + self._remedies(curve))

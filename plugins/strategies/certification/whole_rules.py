@@ -17,17 +17,16 @@ from faircover.plugin_api import (
     ROUNDING,
     Array,
     Goal,
-    InputError,
     Promise,
     Rows,
     Score,
     Tally,
     WarningText,
-    counted,
 )
-from faircover.plugins.strategies.certification.certificate import GapTest, certificate
+from faircover.plugins.strategies.certification.certificate import GapTest, cell_size, certificate
 from faircover.plugins.strategies.certification.complete import counted_promise
 from faircover.plugins.strategies.certification.fixed_sequence import fallback_procedure
+from faircover.plugins.strategies.certification.no_rule import no_rule_error
 from faircover.plugins.strategies.certification.pilot import (
     in_fixed_order,
     leans_on_unlabelled,
@@ -43,7 +42,6 @@ from faircover.plugins.strategies.thresholds.nested import conformal_step, last_
 
 _PLANNING_SHARE, _MOST_PLANNING_ROWS = 0.4, 12_000
 _FAMILY_SHARE, _FAMILY_STEPS = 0.4, 800
-_NEAREST_RULES = 3
 
 
 @dataclass(frozen=True)
@@ -115,7 +113,7 @@ def certify_rule(
     elif all(comparison.full_sets_have_no_gap for comparison in criterion.comparisons):
         rule, level = full, None
     else:
-        raise InputError(testing.no_rule(rules))
+        raise no_rule_error(rows, score, goal, delta, by_group=by_group)
     tests, warnings = testing.tests(rule, level), testing.about_cost(rule, floor)
     if goal.complete:
         return torch.from_numpy(rule), counted_promise(_widest(tests), warnings, {})
@@ -219,51 +217,27 @@ class _Testing:
             )
         return [WarningText("no_useful_rule", f"{opening}. {self._remedies()}")]
 
-    def no_rule(self, rules: Array) -> str:
-        """Full sets are no fallback here, so say what the nearest rules would cost."""
-        classes = self.rows.classes
-        lines: dict[str, None] = {}
-        tested = [self.tests(rule, None) for rule in rules]
-        gaps = list(map(_widest, tested))
-        # By the bound, since a ratio of a few rows may be near 1 by chance.
-        bounds = [
-            max((t.comparison.contrast.upper(t.counts, 0.1, False) for t in tests), default=0)
-            for tests in tested
-        ]
-        picks = [*np.argsort(np.nan_to_num(bounds, nan=np.inf))[: _NEAREST_RULES - 1], -1]
-        for index in picks if len(rules) else ():
-            tally = self.tally(rules[index])
-            shares = (tally.decided.sum(dim=0) / len(self.rows)).tolist()
-            decided = ", ".join(
-                f"{s:.0%} {name!r}" for name, s in zip(classes[:6], shares, strict=False)
-            )
-            lines[
-                f"a gap of {gaps[index]:.2f} with {self.referred(rules[index]):.0%} referred and "
-                f"these decisions: {decided}"
-            ] = None
-        nearest = f" The nearest rules that keep coverage have {'; or '.join(lines)}." * bool(lines)
-        return (
-            f"no rule was found that keeps {self.goal.coverage} coverage and shows that "
-            f"{self.goal.criterion}. Full sets do not meet this metric, so there is no fallback."
-            f"{nearest} {self._remedies()}"
-        )
-
     def _remedies(self) -> str:
         tests = self.tests(
             np.full((len(self.rows.groups.names), self.scores.shape[1]), np.inf), None
         )
         limit = self.goal.criterion.limit
         cells = [
-            (int(n), t.comparison.describe(g), t.comparison.largest / limit(t.comparison))
+            (
+                int(n),
+                int(whole),
+                t.comparison.describe(g),
+                t.comparison.largest / limit(t.comparison),
+            )
             for t in tests
-            for g, n in zip(t.groups, t.counts.rows, strict=True)
+            for g, n, whole in zip(t.groups, t.counts.rows, t.counts.group_rows, strict=True)
         ]
-        count, cell, _ = min(cells, default=(0, "empty", 0.0))
+        count, whole, cell, _ = min(cells, default=(0, 0, "empty", 0.0))
         unlabelled = "" if self.goal.criterion.needs_labels else ", even without labels,"
-        rows = counted(count, "row")
+        rows = cell_size(count, whole)
         more = f"The smallest cell is {cell}, with {rows}: more{unlabelled} may help. "
         # A margin is about the measure's range over the root of the rows.
-        scarce = not self.goal.complete and any(n < 2 * steps**2 for n, _, steps in cells)
+        scarce = not self.goal.complete and any(n < 2 * steps**2 for n, *_, steps in cells)
         other = "" if self.by_group else ", a strategy with cut-offs by group such as matched"
         return f"{more * scarce}Try a larger closeness{other}, or a fairer model"
 

@@ -1,6 +1,6 @@
 """Which threshold sets which rate. Ranks can serve only where each threshold sets one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -58,6 +58,16 @@ class Control:
     def ceiling(self, lowest: Array) -> Array:
         """The highest share that one group may have, if another's is ``lowest``."""
         return np.interp(lowest, _GRID, self.ceilings)
+
+    def counts(self, hits: Array, sizes: Array) -> Iterator[tuple[Comparison, Counts]]:
+        """Each comparison's counts, if ``hits`` keys of each cell are at most the threshold."""
+        for comparison in self.comparisons:
+            reading = _read(comparison)
+            assert reading is not None
+            _, at_none, at_all = reading
+            sums, squares = (at_none**n * (sizes - hits) + at_all**n * hits for n in (1, 2))
+            own = squares if comparison.contrast.takes_quantities else None
+            yield comparison, Counts(sums, sizes, sums, sizes, own, comparison.largest)
 
     def keys(self, scores: Array, labels: Array) -> Array:
         if self.key == "larger":

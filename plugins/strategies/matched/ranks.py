@@ -24,10 +24,13 @@ _BLOCK_STEPS, _HALVINGS = 8, 4
 
 @dataclass(frozen=True)
 class Ranks:
-    """A rank for each group. The gap allows any above a ``top`` one, or below a ``bottom``."""
+    """A rank for each group. The gap allows any above a ``top`` one, or below a ``bottom``.
+
+    ``shared`` ones are those that one threshold for all groups had in its test.
+    """
 
     ranks: Array
-    kind: Literal["bottom", "inner", "top"]
+    kind: Literal["bottom", "inner", "top", "shared"]
     level: float
 
 
@@ -105,9 +108,21 @@ class RankPlanner:
 
     def without_law(self) -> list[Ranks]:
         """For a complete population, whose gap is counted afterwards."""
-        lists = [self._ranks(low, 1.0, errors=0.0) for low in self._lowest_shares()]
+        # A rate of decisions cannot be raised into the limit afterwards, so it keeps a margin.
+        errors = 1.5 * self._decides
+        lists = [self._ranks(low, 1.0, errors) for low in self._lowest_shares()]
         ends = [self._at(share) for share in (*np.linspace(0.9, 1, _BLOCK_STEPS), 0.0)]
         return [Ranks(ranks, "top", 0.0) for ranks in (*lists, *ends)]
+
+    def is_near(self, entry: Ranks) -> bool:
+        """Whether these ranks can serve in the place of the plain sets."""
+        excess = self._mean_share(entry.ranks) - self.preference.share
+        # Ties push a threshold at the bottom down, and the sets would then cover too seldom.
+        return bool((0 if entry.kind == "bottom" else -_NEAR) <= excess <= _NEAR)
+
+    @property
+    def _decides(self) -> bool:
+        return self.control.comparisons[0].set_metric is not None
 
     def _is_scarce(self, levels: Mapping[float, float]) -> bool:
         """Whether some band near the plain sets does not fit within its level."""
@@ -151,7 +166,10 @@ class RankPlanner:
     def _centre(self, low: float) -> float:
         return (low + float(self.control.ceiling(np.array([low]))[0])) / 2
 
-    def _at(self, shares: Array | float) -> Array:
+    def _at(self, share: float) -> Array:
+        """Each group's rank at this share; for decisions, under one threshold for all."""
+        leanings = self._decides * self.preference.leanings(share, len(self.sizes))
+        shares = (share + leanings).clip(0, 1)
         return np.asarray(np.rint(shares * (self.sizes + 1))).astype(int)
 
     def _mean_share(self, ranks: Array) -> float:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from faircover.plugin_api import Array, Goal, Rows, Score
+from faircover.plugin_api import Array, Goal, InputError, Partition, Rows, Score
 from faircover.plugins.strategies.matched.controls import Control
 from faircover.plugins.strategies.matched.cuts import ALWAYS, RankedCell, hits
 from faircover.plugins.strategies.matched.path import Choices, merged
@@ -18,6 +18,7 @@ from faircover.plugins.strategies.matched.ranks import (
     covering_top,
     some_band_fits,
 )
+from faircover.plugins.strategies.matched.shared import SharedThresholds, hits_under, most_equal
 
 TIE_STREAM = 7
 """Saved predictors rely on this stream of draws."""
@@ -26,6 +27,7 @@ TIE_STREAM = 7
 _NARROW, _WIDE = 0.04, 0.25
 _ROWS_TO_TRUST_LABELS = 100
 _FREE_STEPS = 80
+_FEWEST_TRIES = 5  # with fewer bands than this, want of rows is as much to blame as ties
 _JUST_ABOVE = 1e-6  # clears the rounding of two float32 scores
 
 
@@ -38,6 +40,7 @@ class Scored:
     labels: Array
     groups: Array
     draws: Array
+    has_ids: bool
 
     @classmethod
     def of(cls, rows: Rows, score: Score) -> "Scored":
@@ -49,7 +52,8 @@ class Scored:
             rows.groups.codes,
             rows.noise(TIE_STREAM),
         )
-        return cls(*(part.cpu().numpy() for part in parts))
+        probabilities, table, labels, groups, draws = (part.cpu().numpy() for part in parts)
+        return cls(probabilities, table, labels, groups, draws, rows.id_keys is not None)
 
     @cached_property
     def truths(self) -> Array:
@@ -63,6 +67,16 @@ class Scored:
     def by_group(self, count: int) -> list[Array]:
         order = self.groups.argsort(kind="stable")
         return np.split(order, np.bincount(self.groups, minlength=count).cumsum()[:-1])
+
+    def sets(self, cut: Array) -> Array:
+        """Under a rule ``(groups, classes, 2)``."""
+        cuts = cut[self.groups]
+        return hits(self.scores, self.draws[:, None], cuts[..., 0], cuts[..., 1])
+
+    def cells(self, control: Control, count: int) -> list[Array]:
+        """Each group's rows that the control's rate counts."""
+        inside = control.comparisons[0].counted(torch.from_numpy(self.labels)).numpy()
+        return [own[inside[own]] for own in self.by_group(count)]
 
     def plain_threshold(self, alpha: float) -> float:
         known = self.labels >= 0
@@ -96,12 +110,29 @@ def only_top_fits(controls: Sequence[Control], rows: Rows, alpha: float, delta: 
     return bool(covered.all())
 
 
+def check_room_among_ties(
+    planner: RankPlanner, lists: Sequence[Ranks], runs: Sequence[Array]
+) -> None:
+    """Refuses ties that would leave no list near the plain sets a place in its windows."""
+    windows = planner.windows / planner.sizes.clip(min=1)
+    room = np.prod([1 - (own - w).clip(0).sum() for own, w in zip(runs, windows, strict=True)])
+    near = [entry.kind for entry in lists if planner.is_near(entry)]
+    needs_band = set(near) <= {"inner"} and any(entry.kind == "inner" for entry in lists)
+    if needs_band and room * max(len(near), _FEWEST_TRIES) < 1:
+        raise InputError(
+            "so many rows have equal probabilities that no thresholds can give the groups close "
+            "rates. A draw for each row breaks such ties: give each row an id with ids=, now and "
+            "at prediction. Or use a model with finer probabilities"
+        )
+
+
 @dataclass
 class RuleList:
     """``planning`` rows choose ranks, and ``ranking`` rows turn them into thresholds.
 
     ``delta`` is None for a complete population. With ``at_top`` there is one rule, which covers
     each cell, and nothing is planned. ``tied`` says afterwards whether ties ruled out many.
+    A threshold that all groups share is tested within ``partitions``, by ``melded`` bounds or not.
     """
 
     controls: Sequence[Control]
@@ -111,6 +142,8 @@ class RuleList:
     groups: int
     delta: float | None
     at_top: bool = False
+    partitions: Sequence[Partition] = ()
+    melded: bool = True
     tied: bool = False
     planned: dict[int | None, list[tuple[Array, Ranks, Array]]] = field(default_factory=dict)
 
@@ -143,8 +176,7 @@ class RuleList:
 
     def label_shares(self, cut: Array) -> Array:
         """``(2, classes)``: how often the ranking rows' sets hold a label, and their plain ones."""
-        rows, cuts = self.ranking, cut[self.ranking.groups]
-        sets = hits(rows.scores, rows.draws[:, None], cuts[..., 0], cuts[..., 1])
+        rows, sets = self.ranking, self.ranking.sets(cut)
         counts = np.stack([sets.sum(axis=0), (rows.scores <= self._plain).sum(axis=0)])
         return np.asarray(counts / max(1, len(sets)))
 
@@ -161,28 +193,28 @@ class RuleList:
         return self.planning.plain_threshold(self.goal.alpha)
 
     def _controlled(self, control: Control) -> Array:
-        rows, comparison = self.ranking, control.comparisons[0]
-        inside = comparison.counted(torch.from_numpy(rows.labels)).numpy()
-        keys, members = (
-            control.keys(rows.scores, rows.labels),
-            [m[inside[m]] for m in self._members],
-        )
-        sizes = np.array(list(map(len, members)))
+        rows, members = self.ranking, self.ranking.cells(control, self.groups)
+        keys, sizes = control.keys(rows.scores, rows.labels), np.array(list(map(len, members)))
         costs = (np.array(list(map(len, self._members))) + 0.5) / (len(keys) + self.groups / 2)
         level = self.delta and self.delta / len(self.controls)
+        shared: list[tuple[Array, Ranks, Array]] = []
         if self.at_top and level:
             windows = np.ones_like(sizes)
             lists = [covering_top(control, sizes, costs, self.goal.alpha, level)]
         else:
             windows = self._windows(control, sizes)
             planner = RankPlanner(control, self._preference(control), sizes, windows, costs)
+            if level and self.goal.criterion.sees_sets:
+                shared, level = self._shared(control, [np.sort(keys[m]) for m in members], level)
             lists = planner.plan(level) if level else planner.without_law()
+            if level and not (rows.has_ids or shared):
+                check_room_among_ties(planner, lists, self._planning_runs(control))
         has_atom = self._has_atoms or control.label is None
         cells = [
             RankedCell.of(keys[own], rows.draws[own], int(window), control.atom, has_atom)
             for own, window in zip(members, windows, strict=True)
         ]
-        usable = self.planned[control.label] = []
+        usable = []
         for entry in lists:
             cuts = [
                 cell.cut(int(r), entry.kind) for cell, r in zip(cells, entry.ranks, strict=True)
@@ -190,7 +222,44 @@ class RuleList:
             usable += [] if None in cuts else [(np.array(cuts), entry, sizes)]
         inner = sum(entry.kind == "inner" for entry in lists)
         self.tied |= not self._has_atoms and len(lists) - len(usable) > max(2, inner / 2)
+        usable = shared + usable
+        if level and self.goal.criterion.sees_sets and usable:
+            ranks = np.array([entry.ranks for _, entry, _ in usable])
+            kept = most_equal(ranks, [cell.keys for cell in cells])
+            # Only full sets are sure to cover, so they stay.
+            usable = [p for i, p in enumerate(usable) if i in kept or np.isposinf(p[0][:, 0]).all()]
+        self.planned[control.label] = usable
         return np.array([cuts for cuts, *_ in usable])
+
+    def _shared(
+        self, control: Control, cells: Sequence[Array], level: float
+    ) -> tuple[list[tuple[Array, Ranks, Array]], float]:
+        """The shared thresholds that pass, and the level that is left for ranks."""
+        rows, sizes = self.planning, np.array(list(map(len, cells)))
+        keys = control.keys(rows.scores, rows.labels)
+        planning = [np.sort(keys[own]) for own in rows.cells(control, self.groups)]
+        search = SharedThresholds(control, self.goal.criterion, self.partitions, self.melded)
+        thresholds = search.plan(planning, self._plain, sizes, level / 2)
+        if not len(thresholds):
+            return [], level
+        return [
+            (
+                np.tile([t, 1.0], (self.groups, 1)),
+                Ranks(hits_under(cells, t), "shared", level / 2),
+                sizes,
+            )
+            for t in search.passed(thresholds, cells, level / 2)
+        ], level / 2
+
+    def _planning_runs(self, control: Control) -> list[Array]:
+        """For each group, the share of its cell in each run of equal rows that ids would split."""
+        rows, runs = self.planning, []
+        pairs = np.stack([control.keys(rows.scores, rows.labels), rows.draws])
+        for own in rows.cells(control, self.groups):
+            split = pairs[:, own[pairs[0, own] > control.atom]]
+            counts = np.unique(split, axis=1, return_counts=True)[1] if split.size else np.ones(1)
+            runs.append((counts - 1) / max(1, len(own)))
+        return runs
 
     def _windows(self, control: Control, sizes: Array) -> Array:
         """Room for a run of equal rows, judged from the planning rows."""

@@ -22,6 +22,7 @@ from faircover.plugin_api import (
     listed,
     require,
     rows_needed,
+    thresholds_within,
 )
 from faircover.plugins.strategies.overlapping.pinball import PinballRegression
 
@@ -38,8 +39,8 @@ class Overlapping(Strategy):
     thresholds_: Tensor
 
     @abstractmethod
-    def threshold(self, regression: PinballRegression, member: Array) -> float:
-        """The threshold of a row in the groups ``member``."""
+    def thresholds(self, regression: PinballRegression, members: Array) -> Array:
+        """A threshold for each row of ``members``, which lists a new row's groups."""
 
     @abstractmethod
     def too_small(self, group: str, rows: int, alpha: float) -> str | None:
@@ -58,7 +59,7 @@ class Overlapping(Strategy):
         scores = score.true_label(rows).nan_to_num(neginf=_LOWEST, posinf=_HIGHEST).cpu().numpy()
         regression = PinballRegression.of(scores, members, sum(shape), goal.alpha)
         combinations = list(np.ndindex(*shape))
-        thresholds = np.array([self.threshold(regression, offsets + c) for c in combinations])
+        thresholds = self.thresholds(regression, offsets + np.array(combinations))
         thresholds[thresholds >= _HIGHEST] = math.inf
         self.thresholds_ = torch.from_numpy(thresholds).view(shape)
 
@@ -79,7 +80,7 @@ class Overlapping(Strategy):
         cells = tuple((members - offsets).T)
         covered = int((scores <= thresholds.reshape(shape)[cells]).sum())
         excess = covered - (1 - goal.alpha) * len(rows)
-        if not full and excess > max(3.0 * regression.rank, len(rows) * goal.alpha / 5):
+        if not full and excess > len(rows) * goal.alpha / 5 and excess > 3.0 * regression.rank:
             warnings.append(
                 WarningText(
                     "tied_scores",
@@ -110,8 +111,13 @@ class Conditional(Overlapping):
 
     claim = Claim("attribute")
 
-    def threshold(self, regression: PinballRegression, member: Array) -> float:
-        return regression.conformal_threshold(member)
+    def thresholds(self, regression: PinballRegression, members: Array) -> Array:
+        if members.shape[1] > 1:
+            return np.array([regression.conformal_threshold(member) for member in members])
+        # Groups that do not overlap share no coefficient, so each fit is a conformal quantile.
+        scores = torch.from_numpy(regression.scores.repeat(regression.repeats))
+        groups = torch.from_numpy(regression.members[:, 0].repeat(regression.repeats))
+        return thresholds_within(scores, groups, [""] * len(members), regression.alpha)[0].numpy()
 
     def too_small(self, group: str, rows: int, alpha: float) -> str | None:
         if rows >= rows_needed(alpha):
@@ -127,16 +133,16 @@ class BatchGCP(Overlapping):
 
     claim = Claim("attribute", asymptotic=True)
 
-    def threshold(self, regression: PinballRegression, member: Array) -> float:
-        return regression.fitted_threshold(member)
+    def thresholds(self, regression: PinballRegression, members: Array) -> Array:
+        return np.array([regression.fitted_threshold(member) for member in members])
 
     def too_small(self, group: str, rows: int, alpha: float) -> str | None:
         # The shortfall is about 1 / rows: speak up once that passes a fifth of alpha.
         if rows >= 5 / alpha:
             return None
         return (
-            f"the group {group!r} has {rows} rows, so its coverage may fall well short. Use "
-            "conditional"
+            f"the group {group!r} has {rows} rows, and batch_gcp promises no coverage to one so "
+            "small. The strategy conditional does"
         )
 
 

@@ -83,14 +83,19 @@ class Tilted(Certifying):
         else:
             promise, tuned = self._fit_on_labelled(rows, score, goal)
         note = "The plain score was kept."
+        details: dict[str, Any] = {"tilted": self.tilt_ is not None, "tuning_rows": tuned}
         if self.tilt_:
             source = "the group" if self.use_groups else "a learned proxy of the group"
-            note = f"The score is tilted by {source}, which may widen other metrics' gaps."
+            note = (
+                f"The score is learned from the probabilities and tilted by {source}, which may "
+                "widen other metrics' gaps."
+            )
+            details["score"] = _tilted_name(score)
         warnings = [WarningText("no_tilt", f"tilted keeps the plain score, since {obstacle}")]
         return Promise(
             f"{promise.text} {note}",
             [*warnings[: bool(obstacle)], *promise.warnings],
-            {**promise.details, "tilted": self.tilt_ is not None, "tuning_rows": tuned},
+            {**promise.details, **details},
             promise.claim and replace(promise.claim, proxy=not self.use_groups),
             promise.coverage_rows,
         )
@@ -177,6 +182,12 @@ class Tilted(Certifying):
         margin = errors * np.sqrt(0.25 * PILOT_SHARE / fewest) / criterion.closeness
         share = float(np.interp(margin, _MARGINS, (_LARGEST_SHARE, PILOT_SHARE)))
         return max(PILOT_SHARE, min(share, PILOT_SHARE * _affordable_rows(pilot) / len(pilot)))
+
+
+def _tilted_name(score: Score) -> str:
+    """A tilt keeps nothing of the given score but a top label's place, and what a graph adds."""
+    nonempty = ":nonempty=true" * bool(getattr(score, "nonempty", False))
+    return f"tilted lac{nonempty}" + " (with the graph's score as an input)" * score.needs_graph
 
 
 def _teaching_split(rows: Rows) -> tuple[Rows, Rows]:

@@ -43,6 +43,8 @@ def test_each_group_is_covered_when_rows_are_many():
 
 def test_a_small_group_is_warned_about():
     probabilities, labels, _ = draw(400, seed=3)
-    with pytest.warns(FaircoverWarning, match="'group=rare' has 12 rows.*Use conditional"):
+    with pytest.warns(
+        FaircoverWarning, match="'group=rare' has 12 rows.*promises no coverage.*conditional"
+    ):
         predictor = calibrated(probabilities, labels, ["rare"] * 12 + ["common"] * 388)
     assert "A small group can get less" in predictor.summary().to_dict()["promise"]

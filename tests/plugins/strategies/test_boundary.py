@@ -14,12 +14,14 @@ from scipy.stats import binom
 from simulated import FALSE_ALARM, POWER, keeps, most, scores, trials_for
 
 from faircover import Criterion, Groups, Rows, Score, resolve
-from faircover.plugin_api import Goal
+from faircover.plugin_api import Goal, Partition
 from faircover.plugins.strategies.certification import certifying, complete, whole_rules
 from faircover.plugins.strategies.matched import rules as matched_rules
 from faircover.plugins.strategies.matched import strategy as matched
+from faircover.plugins.strategies.matched.controls import find_controls
 from faircover.plugins.strategies.matched.cuts import RankedCell
 from faircover.plugins.strategies.matched.ranks import RankPlanner
+from faircover.plugins.strategies.matched.shared import SharedThresholds
 
 PARITY, DELTA, CLOSENESS = "demographic_parity", 0.1, 0.1
 
@@ -169,6 +171,29 @@ def test_ranks_within_a_band_allow_for_the_window_of_ties(spy, monkeypatch):
         lambda self, ranks: chance(replace(self, windows=np.ones_like(self.windows)), ranks),
     )
     assert not lists_keep_their_levels(spy)
+
+
+def shared_threshold(seed):
+    """From the first threshold on, the true gap in approvals is just over the limit."""
+    random, limit = np.random.default_rng(seed), CLOSENESS
+    criterion = Criterion.build("decision_parity", limit, ("0", "1"), [1])
+    (control,) = find_controls(criterion, resolve("score", "lac"))
+    search = SharedThresholds(control, criterion, [Partition.crossed("ab")], melded=True)
+    cells = [np.sort(random.random(3000) + shift) for shift in (0, limit + 1e-6)]
+    return len(search.passed(np.linspace(0.2, 0.9, 30), cells, DELTA)) > 0
+
+
+def test_one_threshold_for_all_groups(monkeypatch):
+    assert keeps(shared_threshold, DELTA)
+
+    # Each threshold is tested on its own, and not only until one fails.
+    in_turn = SharedThresholds.passed
+    monkeypatch.setattr(
+        SharedThresholds,
+        "passed",
+        lambda self, steps, *rest: [t for t in steps if len(in_turn(self, t[None], *rest))],
+    )
+    assert not keeps(shared_threshold, DELTA)
 
 
 @cache

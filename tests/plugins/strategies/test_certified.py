@@ -200,6 +200,26 @@ def test_a_tiny_group_gives_full_sets_and_is_named(strategy, unfair):
     assert relaxed.summary().to_dict()["certificate"]["cells"][0]["level"] is not None
 
 
+@pytest.mark.parametrize(
+    "strategy", ["certified", "tilted", "matched", "fair_classwise", "per_group:by_class=true"]
+)
+def test_no_text_tells_how_many_of_a_small_group_have_a_label(strategy, unfair):
+    probabilities, labels, groups = arrays(unfair, 1500)
+    groups, texts = np.where(np.arange(1500) < 4, "tiny", groups), set()
+    criterion = () if "per_group" in strategy else ("equal_opportunity", 0.1, [0])
+    for count in (0, 1, 3):
+        labels = np.r_[np.arange(4) >= count, labels[4:]].astype(int)
+        with warnings.catch_warnings(action="ignore"):
+            predictor = ConformalPredictor(0.1, "lac", strategy, *criterion)
+            summary = predictor.calibrate(probabilities, labels, groups).summary()
+        text = " ".join([summary.promise, *summary.warnings])
+        assert "fewer than 5 rows" in text
+        texts |= set(
+            re.findall(r"(?<![\d.,])[0-4] (?:ranked )?rows?|with [0-4] in|empty cell", text)
+        )
+    assert not texts
+
+
 @both
 def test_an_empty_cell_is_never_skipped(strategy, unfair):
     probabilities, labels, groups = arrays(unfair, 6000)

@@ -90,6 +90,9 @@ def test_disjoint_groups_get_the_thresholds_of_per_group(kind, alpha):
     }[kind]
     expected = thresholds("per_group", scores, values, alpha)
     assert thresholds("conditional", scores, values, alpha).tolist() == expected.tolist()
+    # A second column with one value adds no group, but makes it solve the regression.
+    solved = thresholds("conditional", scores, np.c_[values, 0 * values], alpha)
+    assert solved.ravel().tolist() == expected.tolist()
 
 
 def test_infinite_scores_give_the_thresholds_of_per_group():

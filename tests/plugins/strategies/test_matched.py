@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas
 import pytest
 from hard_populations import HARD_CASES, Case, as_rows, hard_case, shifted_groups, tied
 from scipy.stats import beta
@@ -118,11 +119,107 @@ def test_a_saved_predictor_splits_ties_as_before_in_any_batch():
     assert loaded.predict_rows(rows.take(slice(5, 9))).equal(sets[5:9])
 
 
-def test_heavy_ties_without_ids_ask_for_ids():
-    case = Case(tied(EVEN, 0.25, ids=False), 3000, PARITY, 0.1, score="lac")
-    assert "tied_scores" in case.calibrate("matched").summary().warning_codes
-    with_ids = replace(case, population=tied(EVEN, 0.25))
-    assert "tied_scores" not in with_ids.calibrate("matched").summary().warning_codes
+def leaves(count, ids):
+    """Two classes and a few distinct scores, as from a shallow tree."""
+    score, y, g = scores(20_000)
+    score = ((np.floor(score**0.5 * count) + 0.5) / count) ** 2
+    rows = as_rows(np.c_[1 - score, score], y, g)
+    rows = rows if ids else replace(rows, id_keys=None)
+    return Case(rows, 15_000, "referral_parity", 0.03, score="lac", alpha=0.05)
+
+
+def test_heavy_ties_without_ids_are_refused_and_ids_are_the_remedy():
+    for case in leaves(8, ids=False), replace(leaves(8, ids=False), metric=PARITY):
+        with pytest.raises(InputError, match="give each row an id with ids="):
+            case.calibrate("matched")
+    assert leaves(8, ids=True).measure("matched", 1).referrals < 0.5
+
+
+def test_ties_that_leave_a_useful_rule_are_not_refused():
+    fair = tied(shifted_groups([0.5, 0.5], signal=0, classes=2), 0.25, ids=False)
+    for case in (
+        Case(fair, 5000, "referral_parity", 0.1, score="lac"),  # one threshold serves all
+        Case(tied(EVEN, 0.2, ids=False), 2000, OPPORTUNITY, 0.1, score="lac"),  # rates near 1 do
+        Case(tied(EVEN, 0.05, ids=False), 2000, PARITY, 0.1, score="lac"),
+    ):
+        assert case.measure("matched", 3).full.max() < 0.8
+
+
+def test_milder_ties_are_named_as_the_cause_of_larger_sets():
+    case = replace(leaves(8, ids=False), rows=3000, unlabelled=10_000, complete=True)
+    for own in case, Case(tied(EVEN, 0.25, ids=False), 3000, PARITY, 0.1, score="lac"):
+        codes = {
+            code for s in range(3) for code in own.calibrate("matched", s).summary().warning_codes
+        }
+        assert codes - {"repeated_rows"} == {"tied_scores"}
+
+
+@pytest.mark.parametrize(
+    "case", [Case(tied(EVEN, 0.2), 2000, PARITY, 0.1, score="lac"), leaves(8, ids=True)]
+)
+def test_a_complete_population_splits_ties_too(case):
+    found = replace(case, rows=2000, unlabelled=6000, complete=True).measure("matched", 4)
+    assert not found.exceeded.any()
+    assert found.covers(case.alpha, 2000)
+    assert found.sizes.mean() < case.measure("matched", 4).sizes.mean() + 0.05
+
+
+def approvals(shift, strategy="matched", seed=0, groups=None, **settings):
+    score, y, g = scores(12_000, shift=shift)
+    predictor = ConformalPredictor(
+        0.1, "lac", strategy, "decision_ratio", 0.2, [0], seed=seed, **settings
+    )
+    return predictor.calibrate(score, y, g if groups is None else groups(g)).summary()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_share_their_cutoffs_where_that_keeps_the_limit(seed):
+    summary = approvals(0.4, seed=seed)
+    assert summary.cutoffs["f"] == summary.cutoffs["m"]
+    assert "All groups have the same thresholds" in summary.promise
+    assert summary.certificate["bounds"] == "melded"
+    summary = approvals(1.8, seed=seed)
+    assert summary.cutoffs["f"] != summary.cutoffs["m"]
+    assert summary.certificate["bounds"] == "ranks"
+
+
+def test_a_ratio_on_real_mortgages_moves_no_group_further_than_it_must(real_predictions):
+    table = pandas.read_csv(real_predictions / "hmda_pricing.csv.gz").dropna(subset="race")[:10_000]
+    score, y, race = (table[name].to_numpy() for name in ("score", "label", "race"))
+
+    def approved(alpha, seed):
+        predictor = ConformalPredictor(
+            alpha, "lac", "matched", "decision_ratio", 0.2, [1], seed=seed
+        )
+        decided = predictor.calibrate(score, y, race).decide(score, race)
+        return [(decided[race == name] == "1").mean() for name in ("Black", "Asian")]
+
+    black, asian = np.array([approved(0.07, seed) for seed in range(4)]).T
+    assert (black / asian).max() < 0.92
+    assert np.ptp([approved(0.05, seed)[0] for seed in range(4)]) < 0.06
+
+
+def test_the_promise_says_when_ranks_compare_more_pairs_than_were_asked_for():
+    def three(groups):
+        return np.where(np.arange(len(groups)) % 3, groups, "x")
+
+    def two_columns(groups):
+        return {"sex": groups, "age": np.arange(len(groups)) % 2}
+
+    note = "stricter than was asked"
+    assert note in approvals(1.8, groups=three, reference_group="x").promise
+    assert note in approvals(1.8, groups=two_columns, separately=True).promise
+    assert note not in approvals(1.8, groups=three).promise
+    assert note not in approvals(1.8, reference_group="m").promise
+
+
+def test_bounds_serve_wherever_it_tests():
+    proven = "matched:bounds=clopper_pearson"
+    assert approvals(0.2, proven).certificate["bounds"] == "clopper_pearson"
+    predictor = Case(EVEN, 2000, "equalized_odds", 0.3, [0]).calibrate(proven)
+    assert predictor.summary().certificate["bounds"] == "clopper_pearson"
+    with pytest.raises(InputError, match="bounds"):
+        ConformalPredictor(0.1, "lac", "matched:bounds=normal", PARITY, 0.1)
 
 
 @pytest.mark.parametrize("rows", [2, 12, 60])

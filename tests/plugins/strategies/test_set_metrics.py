@@ -1,5 +1,7 @@
 """Certificates for metrics of the set itself."""
 
+import re
+from ast import literal_eval
 from dataclasses import replace
 
 import numpy as np
@@ -93,10 +95,51 @@ def test_a_ratio_is_certified_by_group_with_real_approvals():
 
 
 @both
-def test_a_ratio_has_no_fallback_and_the_error_shows_the_nearest_rules(strategy):
-    predictor = ConformalPredictor(0.05, None, strategy, "decision_ratio", 0.02, [1])
-    with pytest.raises(InputError, match=r"no rule was found.*no fallback"):
-        predictor.calibrate(SCORE[:2000], Y[:2000], G[:2000])
+@pytest.mark.parametrize(
+    ("trouble", "advice", "setting"),
+    [
+        (
+            {"positive_labels": None, "closeness": 0.1},
+            r"only the decision ('0'), with positive_labels=",
+            "positive_labels",
+        ),
+        ({"alpha": 0.001}, r"accept an alpha of ([\d.]+\d)", "alpha"),
+        ({"closeness": 0.02}, r"accept a closeness of ([\d.]+\d)", "closeness"),
+        ({"small": 30}, r"with 30 rows.*merge 'x' with another group()", "small"),
+        ({"small": 3}, r"with fewer than 5 rows.*merge 'x'()", "small"),
+    ],
+)
+def test_a_ratio_has_no_fallback_and_the_error_gives_a_remedy_that_works(
+    strategy, trouble, advice, setting
+):
+    score, labels, groups = scores(6000, shift=0.2)
+
+    def calibrate(small=0, **settings):
+        settings = {"alpha": 0.1, "closeness": 0.2, "positive_labels": ["0"]} | settings
+        predictor = ConformalPredictor(strategy=strategy, metric="decision_ratio", **settings)
+        with warning_codes():
+            predictor.calibrate(
+                score, labels, np.where(np.arange(6000) < (small or 0), "x", groups)
+            )
+
+    with pytest.raises(InputError, match=r"no rule was found.*no fallback") as caught:
+        calibrate(**trouble)
+    assert "nan" not in str(caught.value)
+    value = re.search(advice, str(caught.value))[1]
+    calibrate(**trouble | {setting: value and literal_eval(value)})
+
+
+def test_an_unfair_model_is_named_as_the_cause_and_cutoffs_by_group_as_the_remedy():
+    def calibrate(strategy):
+        return ConformalPredictor(0.05, None, strategy, "decision_ratio", 0.1, [0]).calibrate(
+            SCORE, Y, G
+        )
+
+    with pytest.raises(
+        InputError, match=r"gap for '0' is 0\.\d\d, between 'm' and 'f'.*use the strategy matched"
+    ):
+        calibrate("certified")
+    assert calibrate("matched").summary().sets["referral_share"] < 0.5
 
 
 @both

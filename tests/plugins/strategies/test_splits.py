@@ -21,6 +21,7 @@ from faircover.plugins.strategies.certification.fixed_sequence import (
 from faircover.plugins.strategies.matched import strategy as matched
 from faircover.plugins.strategies.matched.ranks import RankPlanner
 from faircover.plugins.strategies.matched.rules import RuleList
+from faircover.plugins.strategies.matched.shared import SharedThresholds
 from faircover.plugins.strategies.tilted import strategy as tilted
 
 PARITY = "demographic_parity"
@@ -162,7 +163,7 @@ def test_ranks_ignore_the_ranked_scores_and_rules_ignore_the_picking_rows(spy, c
         spy(RuleList, "cuts"),
         spy(matched, "divide"),
     )
-    picks = spy(matched, "_pick")
+    picks = spy(matched, "_covering")
     summary = case.calibrate("matched:delta=0.07", drawn=parts(case)).summary()
     first, (_, ranking, picking) = list(plans), divisions[0][1]
     # The lists at the top are one event, and so are those at the bottom.
@@ -182,6 +183,23 @@ def test_ranks_ignore_the_ranked_scores_and_rules_ignore_the_picking_rows(spy, c
     assert_equal(ranks[: len(first)], ranks[len(first) :])
     case.calibrate("matched:delta=0.07", drawn=changed(parts(case), picking))
     assert_equal(lists[0][1], lists[2][1])
+
+
+def test_a_shared_threshold_is_planned_without_the_rows_that_test_it_and_shares_delta(spy):
+    case = Case(shifted_groups([0.5, 0.5], 0, classes=2), 6000, "referral_parity", 0.1, score="lac")
+    tests, plans = spy(SharedThresholds, "passed"), spy(RankPlanner, "plan")
+    divisions = spy(matched, "divide")
+    case.calibrate("matched:delta=0.07", drawn=parts(case))
+    (_, thresholds, cells, level), passed = tests[0]
+    assert len(passed)
+    assert level + plans[0][0][1] == pytest.approx(0.07)
+    ranking = divisions[0][1][1]
+    assert sum(map(len, cells)) == len(ranking)
+
+    rows, more = parts(case)
+    blurred = torch.where(torch.isin(rows.keys, ranking.keys)[:, None], 0.5, rows.probabilities)
+    case.calibrate("matched:delta=0.07", drawn=(replace(rows, probabilities=blurred), more))
+    assert_equal(thresholds, tests[1][0][1])
 
 
 def test_the_picking_rows_do_not_decide_whether_they_are_needed(spy):

@@ -85,7 +85,16 @@ def test_it_is_cheap_on_real_predictions(real_predictions):
 def test_a_model_that_is_fair_already_keeps_its_score():
     predictor = Case(shifted_groups([0.5, 0.5], signal=0), 10_000, PARITY, 0.1).calibrate("tilted")
     assert predictor.strategy_.tilt_ is None
+    assert predictor.summary().score == "aps"
     assert "The plain score was kept" in predictor.summary().to_dict()["promise"]
+
+
+@pytest.mark.parametrize(
+    ("score", "used"), [("raps", "tilted lac"), ("aps:nonempty=true", "tilted lac:nonempty=true")]
+)
+def test_the_summary_names_the_score_that_was_used(unfair, score, used):
+    predictor = calibrated(unfair, score=score)
+    assert f"with the score {used} on" in str(predictor.summary())
 
 
 def test_certifying_rows_have_no_say_in_the_score(unfair):
