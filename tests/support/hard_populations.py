@@ -167,6 +167,8 @@ def hard_case(name, metric, rows=10_000):
     the closeness over a long range of thresholds, and any false pass breaks the promise.
     """
     shares, rates = HARD_CASES[name]
+    if metric == "disparate_impact":  # a ratio's closeness is at most 0.5
+        rates = [[first, max(second, 0.65 * first)] for first, second in rates]
     random = np.random.default_rng(1)
     groups = random.choice(len(shares), rows, p=shares)
     high = random.random((rows, len(rates))) < np.array(rates).T[groups]

@@ -53,7 +53,7 @@ def test_each_part_is_covered_where_one_threshold_fails(strategy):
 
 def test_nonempty_sets_keep_the_guarantee():
     p, y, _ = draw(2000)
-    assert not ConformalPredictor(0.3).calibrate(p, y).predict(p).any(axis=1).all()
+    assert not ConformalPredictor(0.3, "aps").calibrate(p, y).predict(p).any(axis=1).all()
     sets = ConformalPredictor(0.3, "aps:nonempty=true").calibrate(p, y).predict(p)
     assert sets.any(axis=1).all()
     assert covered(sets, y).sum() == conformal_rank(2000, 0.3)

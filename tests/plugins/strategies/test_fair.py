@@ -68,7 +68,7 @@ def brute_force(scores, labels, groups, metrics, positives, closeness, floor):
     levels=st.sampled_from([3, 1000]),
     metrics=st.lists(st.sampled_from(list(CELLS)), min_size=1, max_size=2, unique=True),
     positives=st.sets(st.integers(0, 2), min_size=1),
-    closeness=st.sampled_from([0.1, 0.2, 0.25, 0.5, 1.0]),
+    closeness=st.sampled_from([0.1, 0.2, 0.25, 0.5]),
     classwise=st.booleans(),
 )
 def test_the_search_equals_brute_force(

@@ -151,7 +151,7 @@ def test_milder_ties_are_named_as_the_cause_of_larger_sets():
         codes = {
             code for s in range(3) for code in own.calibrate("matched", s).summary().warning_codes
         }
-        assert codes - {"repeated_rows"} == {"tied_scores"}
+        assert codes == {"tied_scores"}
 
 
 @pytest.mark.parametrize(

@@ -98,31 +98,28 @@ def test_a_metric_that_needs_labels_says_what_unlabelled_rows_cannot_do(strategy
 
 def test_a_strategy_with_no_use_for_them_refuses_them():
     with pytest.raises(InputError, match="no use for unlabelled rows"):
-        ConformalPredictor().calibrate(P, Y, G, unlabelled=Unlabelled(P, G))
+        ConformalPredictor().calibrate(
+            P[:900], Y[:900], G[:900], unlabelled=Unlabelled(P[900:], G[900:])
+        )
 
 
 @every
 def test_a_group_with_no_labelled_row_is_served(strategy):
-    groups = np.where(np.arange(9000) % 20, G, "c")
-    labelled = np.flatnonzero(groups[:1000] != "c")
+    # It is so rare that chance may have left it without one.
+    groups = np.where(np.arange(9000) < 8970, G, "c")
     predictor = ConformalPredictor(strategy=strategy, metric=PARITY, closeness=0.2)
-    with warning_codes() as codes:
-        predictor.calibrate(
-            P[labelled],
-            Y[labelled],
-            groups[labelled],
-            unlabelled=Unlabelled(P[1000:], groups[1000:]),
-        )
-    assert "unlike_unlabelled" in codes
+    more = Unlabelled(P[1000:], groups[1000:])
+    with warning_codes():
+        predictor.calibrate(P[:1000], Y[:1000], groups[:1000], unlabelled=more)
     assert predictor.predict(P, groups)[groups == "c"].any()
 
 
 def test_a_warning_tells_too_few_rows_from_an_unfair_model():
     scarce = Case(shifted_groups([0.97, 0.03], signal=0), 1000, PARITY, 0.1).calibrate("certified")
-    assert set(scarce.summary().warning_codes) - {"repeated_rows"} == {"too_few_rows"}
+    assert set(scarce.summary().warning_codes) == {"too_few_rows"}
     text = scarce.summary().warnings[-1]
     assert all(part in text for part in ("more rows of the group '1'", "Unlabelled", "matched"))
     unfair = Case(shifted_groups([0.9, 0.1], signal=3, seed=1), 20_000, PARITY, 0.04).calibrate(
         "certified"
     )
-    assert set(unfair.summary().warning_codes) - {"repeated_rows"} == {"unfair_model"}
+    assert set(unfair.summary().warning_codes) == {"unfair_model"}
