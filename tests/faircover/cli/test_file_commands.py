@@ -126,17 +126,18 @@ def test_another_predictors_sets_are_noticed(cli):
     cli("calibrate held.csv --label label --group sex --alpha 0.05 --out wide.json")
     cli("predict wide.json new.csv --out sets.csv")
     assert cli("audit sets.csv --label label --predictor wide.json --json").json["warnings"] == []
-    (warning,) = cli("audit sets.csv --label label --predictor plain.json --json").json["warnings"]
-    assert "differ from those that the predictor gives" in warning
+    other = "audit sets.csv --label label --predictor plain.json --json"
+    assert "is not the one that the predictor gives" in cli(other).err
+    assert cli(f"{other} --judge file").json["warning_codes"] == ["other_sets"]
     Path("bare.csv").write_text("offered,label,sex\nw|x,w,a\nx,x,b\n")
     found = cli("audit bare.csv --label label --predictor plain.json --set-column offered --json")
-    assert "may be another predictor's" in found.json["warnings"][0]
+    assert "were not compared with the predictor's" in found.json["warnings"][0]
 
 
 def test_a_page_repeats_the_warnings_of_reading_and_names_the_predictor(cli):
-    Path("vendor.csv").write_text("offered,label,sex\nA|typo,A,f\nB,B,m\n")
+    Path("vendor.csv").write_text("offered,label,sex\n" + "A,A,f\nB,B,m\nB,B,M\n" * 9)
     cli("audit vendor.csv --label label --group sex --set-column offered --html vendor.html")
-    assert "found only among the labels" in Path("vendor.html").read_text("utf-8")
+    assert "differ only by letter case" in Path("vendor.html").read_text("utf-8")
     cli("calibrate held.csv --label label --group sex --out plain.json")
     cli("audit new.csv --label label --predictor plain.json --html own.html")
     page = Path("own.html").read_text("utf-8")
@@ -161,4 +162,4 @@ def test_likely_slips_are_refused(cli, table, line, message):
 
 def test_a_stray_column_that_looks_like_a_class(cli):
     Path("t.csv").write_text("p_a,p_b,p_value,label\n" + "0.4,0.6,0.01,a\n0.1,0.9,0.01,b\n" * 9)
-    assert "'p_value' counts as a class" in cli("calibrate t.csv --label label --out p.json").err
+    assert "no row has the label value" in cli("calibrate t.csv --label label --out p.json").err

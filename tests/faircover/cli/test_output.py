@@ -68,7 +68,7 @@ def sets(cli):
     """The gap is 0.5, and one group's name is not in cp1252."""
     rows = "1,0,a,Łódź\n0,1,b,Łódź\n1,1,a,Zoë\n1,1,b,Zoë\n" * 200
     Path("sets.csv").write_text("in_a,in_b,y,g\n" + rows, encoding="utf-8")
-    Path("vendor.csv").write_text("s,y,g\n" + "a|typo,a,f\nb,b,m\n" * 50)
+    Path("vendor.csv").write_text("s,y,g\n" + "a,a,f\nb,b,m\nb,b,M\n" * 50)
 
 
 @unix
@@ -142,7 +142,7 @@ def test_a_warning_is_once_in_each_form_of_the_report(cli, sets, monkeypatch):
     monkeypatch.setattr(auditing, "audit_file", noisy)
     outcome = cli(f"{DOUBTFUL} --json --html page.html")
     texts, codes = outcome.json["warnings"], outcome.json["warning_codes"]
-    assert codes[:2] == ["library", "doubtful_class"]
+    assert codes[:2] == ["library", "merged_spellings"]
     lines = [f"Warning: {text} [{code}]" for text, code in zip(texts, codes, strict=True)]
     assert outcome.err.splitlines() == lines
 
@@ -150,26 +150,21 @@ def test_a_warning_is_once_in_each_form_of_the_report(cli, sets, monkeypatch):
     with open("both.txt", "w") as both, redirect_stdout(both), redirect_stderr(both):
         cli(DOUBTFUL)
     for text in apart.out, apart.err, *(Path(n).read_text() for n in ("both.txt", "page.html")):
-        assert (text.count("[library]"), text.count("[doubtful_class]")) == (1, 1)
+        assert (text.count("[library]"), text.count("[merged_spellings]")) == (1, 1)
 
 
 @pytest.mark.parametrize(
     "line",
     [
-        f"calibrate logits.csv {COLUMNS} --logits --out p.json",
-        "predict p.json logits.csv --out out.csv",
-        f"compare logits.csv {COLUMNS} --logits --metric demographic_parity --splits 1 "
-        "--strategy marginal",
+        f"calibrate cased.csv {COLUMNS} --out p.json",
+        f"compare cased.csv {COLUMNS} --metric demographic_parity --splits 1 --strategy marginal",
     ],
 )
 def test_the_warnings_of_reading_are_in_the_json(cli, line):
-    rows = pl.read_csv("held.csv").with_columns(pl.col("^p_.*$").log())
-    rows.write_csv("clean.csv")
-    rows.with_columns(p_pred="label").write_csv("logits.csv")
-    clean = cli(f"calibrate clean.csv {COLUMNS} --logits --out p.json --json")
-    assert "stray_column" not in clean.json["warning_codes"]
+    sex = pl.when(pl.col("label") == "w").then(pl.col("sex").str.to_uppercase()).otherwise("sex")
+    pl.read_csv("held.csv").with_columns(sex=sex).write_csv("cased.csv")
     outcome = cli(f"{line} --json")
-    assert outcome.json["warning_codes"].count("stray_column") == 1
+    assert outcome.json["warning_codes"].count("merged_spellings") == 2
     assert outcome.err.count("Warning: ") == len(outcome.json["warnings"])
 
 

@@ -7,8 +7,28 @@ import pytest
 QUICK = "run --dataset synthetic:nodes=1500 --model gcn:epochs=40 --splits 20"
 
 
+@pytest.mark.parametrize(("classes", "score"), [(2, "lac"), (4, "aps:nonempty=true")])
+def test_the_default_score_serves_the_baseline_too(cli, classes, score):
+    report = cli(
+        f"run --dataset synthetic:classes={classes} --model mlp:epochs=20 --splits 2 --strategy per_group --json"
+    ).json
+    assert report["score"] == report["baseline"]["score"] == score
+    assert classes == 2 or report["empty_share"] == 0
+
+
+def test_a_constant_model_cannot_pass_a_run(cli):
+    rows = (f"{n % 7},{'ab'[n % 10 < 2]},{'fm'[n % 3 == 0]}" for n in range(3000))
+    Path("nodes.csv").write_text("\n".join(["x,y,sex", *rows]))
+    terms = "--metric demographic_parity --closeness 0.5 --splits 2 --json"
+    found = cli(f"run --nodes nodes.csv --label y --group sex --model mlp:epochs=20 {terms}")
+    assert (found.status, found.json["verdict"]) == (0, "inconclusive")
+    assert "constant_model" in found.json["doubts"]
+
+
 def test_run_reports_by_group_and_keeps_what_another_strategy_needs(cli):
-    outcome = cli(f"{QUICK} --strategy per_group --metric demographic_parity --out kept --json")
+    outcome = cli(
+        f"{QUICK} --score aps --strategy per_group --metric demographic_parity --out kept --json"
+    )
     report = outcome.json
     assert outcome.json["warning_codes"] == ["empty_sets"]
     assert report == json.loads(Path("kept/report.json").read_text())
