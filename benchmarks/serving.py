@@ -25,7 +25,8 @@ def one_arrival(graph: Data, model: str, seed: int) -> list[float]:
     early = torch.arange(grown.num_nodes) < EARLY_SHARE * grown.num_nodes
     with TemporaryDirectory() as folder:
         settings = TrainingSettings(seed=seed)
-        run(grown.subgraph(early), model, groups="s", splits=1, settings=settings, save=folder)
+        terms = {"groups": "s", "score": "aps", "splits": 1, "settings": settings}
+        run(grown.subgraph(early), model, save=folder, **terms)
         saved = load_model(folder)
     new, unlabelled = ~early & (grown.y >= 0), Data(grown.x, grown.edge_index, s=grown.s)
     sets, stale = (saved.predict(unlabelled, new, thresholds=t) for t in ("rescored", "saved"))
