@@ -1,7 +1,10 @@
 """Keeps one person's record out of what is meant to be shared."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
+
+from faircover.core.warnings import reworded, warning_fields, warnings_in
 
 FEWEST_SHOWN = 5
 """A shared file gives no figure, and names no category, that rests on fewer rows."""
@@ -22,7 +25,21 @@ def shareable_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
             shared[key] = _blank(figures) | {"groups": groups}
     if (record := summary.get("certificate")) and record.get("cells"):
         shared["certificate"] = record | {"cells": [_cell(c, small) for c in record["cells"]]}
+    if small:
+        shared |= warning_fields(_without_labels(text, small) for text in warnings_in(summary))
     return shared
+
+
+def _without_labels(warning: str, small: set[str]) -> str:
+    """Which of a small group's cells is the smallest, or empty, tells its true labels."""
+    for name in sorted(small):
+        if re.search(rf"group {re.escape(repr(name))} \((?![^()]*all rows\))", warning):
+            return reworded(
+                warning,
+                f"the group {name!r} has under {FEWEST_SHOWN} rows, so some of its cells are empty "
+                "or nearly so, and sets grew. Label more of its rows, or merge small groups",
+            )
+    return warning
 
 
 def _blank(figures: Any) -> Any:

@@ -18,7 +18,7 @@ from faircover.core.data.columns import as_array, as_text
 from faircover.core.data.groups import Grouping, Groups, group_columns
 from faircover.core.data.inputs import as_node_numbers, as_probabilities
 from faircover.core.data.rows import Graph, Rows
-from faircover.core.disclosure import is_small
+from faircover.core.disclosure import is_small, shareable_summary
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.backend import Backend, TrainingData, TrainingSettings
 from faircover.core.predictor import ConformalPredictor
@@ -197,12 +197,11 @@ class SavedModel:
         """
         fitted, layout, seen = self.predictor.calibration_, self.layout, self.seen
         # With the weights, the hashes of rows would confirm a guess at their features.
-        fitted = replace(fitted, schema=replace(fitted.schema, seen=None))
+        schema, summary = replace(fitted.schema, seen=None), shareable_summary(fitted.summary)
         if not self._reads_groups:
             seen = seen and replace(seen, memberships=None)
-            if any(map(is_small, fitted.summary["groups"].values())):
-                schema, summary = replace(fitted.schema, grouping=None), fitted.summary
-                fitted = replace(fitted, schema=schema, summary=summary | {"groups": {}})
+            if any(map(is_small, summary["groups"].values())):
+                schema, summary = replace(schema, grouping=None), summary | {"groups": {}}
         if not self.backend.groups_at_prediction:  # it takes only their number
             numbers = tuple(tuple(map(str, range(len(v)))) for v in layout.grouping.values)
             layout = replace(layout, grouping=replace(layout.grouping, values=numbers))
@@ -211,7 +210,7 @@ class SavedModel:
             "name": self.name,
             "backend": self.entry,
             "layout": asdict(layout),
-            "predictor": to_document(fitted),
+            "predictor": to_document(replace(fitted, schema=schema, summary=summary)),
             "skill": self.skill,
         }
         records = {k: v for k, v in vars(seen).items() if v is not None} if seen else None

@@ -87,6 +87,22 @@ def test_a_graphs_records_are_in_one_private_file(cli, people, strategy, groups)
     assert outcome.status == 0
 
 
+def test_no_certificate_or_warning_tells_the_label_of_a_group_of_one(cli, people):
+    table = pl.DataFrame(people).with_columns(
+        part=pl.Series(["test", "test", "train", "test"] * 100)
+    )
+    table.write_csv("people.csv")
+    terms = "--strategy certified --metric equal_opportunity --closeness 0.3"
+    assert not cli(f"{RUN} --split-column part --model boosted_trees:rounds=2 {terms}").status
+    assert not cli(
+        f"calibrate out/probabilities.csv --label label --group sex {terms} --out p.json"
+    ).status
+    for path in ("model/model.json", "p.json"):
+        lines = {line.strip(" ,") for line in Path(path).read_text().splitlines() if SEX in line}
+        assert any("has under 5 rows" in line for line in lines)
+        assert not any("where it is true" in line or line == f'"{SEX}": 0' for line in lines)
+
+
 @pytest.mark.parametrize("name", ["format_1_table", "format_1_per_group"])
 def test_saving_a_released_model_again_drops_what_it_should_not_hold(name, tmp_path):
     folder = shutil.copytree(RELEASED / name / "model", tmp_path / "model")

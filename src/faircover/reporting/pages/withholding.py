@@ -27,7 +27,10 @@ _BY_CELL = ("opportunity_gap", "opportunity_gap_sd")
 _GAP = re.compile(r"(^|_)(gaps?|ratio|every_metric|above_closeness)(_|$)")
 # Where these are None, they were not asked for.
 _OPTIONAL = ("target_gap", "coverage_gap_change", "share_above_closeness")
-_FIGURE = re.compile(r"\d+\.\d+%?|\d+%")
+# The first part matches what the user chose, which stays.
+_FIGURE = re.compile(
+    r"(\b(?:alpha[ =]|closeness |c |at (?=[\d.]+(?:,|:| on )))[\d.]+)|\d+\.\d+%?|\d+%"
+)
 _FEW_ROWS = re.compile(rf"(?<![\d,.])[1-{FEWEST_SHOWN - 1}] ((?:\w+ )?row)s?\b")
 
 
@@ -89,7 +92,8 @@ class Withholding:
             return reworded(text, "withheld, since it is about a group that is too small to show")
         plain = _FEW_ROWS.sub(rf"under {FEWEST_SHOWN} \1s", text)
         quotes = self.groups or (self.gaps and _has_word(text, "gap", "ratio"))
-        return reworded(text, _FIGURE.sub("(withheld)", plain) if quotes else plain)
+        scrubbed = _FIGURE.sub(lambda found: found[1] or "(withheld)", plain)
+        return reworded(text, scrubbed if quotes else plain)
 
     def notes(self) -> list[str]:
         if not (self.groups or self.parts):
@@ -194,6 +198,8 @@ class Withholding:
                 *map(float, clopper_pearson(hits, np.array(count), level))
             ]
         _withhold(content, ["all_decided"])
+        # Less the sizes of the other groups' cells, the commonest class's share gives a label.
+        _withhold(content.get("point", {}), ["majority_accuracy"])
         for gate in content.get("gates", {}).values():
             _withhold(gate, ["value", "interval"])
 
