@@ -4,7 +4,7 @@ READY := .venv/installed
 # The package lightning, kept off the path so that the tests can run both with it and without it.
 UNIFIED := .venv/unified
 
-.PHONY: demo test lint api
+.PHONY: demo test lint api floors
 
 # Coverage by group under per_group, beside one pooled threshold, on generated data.
 demo: $(READY)
@@ -22,9 +22,15 @@ lint: $(READY)
 api: $(READY)
 	$(BIN)/python docs/generate_api.py
 
+# The tests, with the lowest version of every dependency. KEEP=torch leaves that one as it is.
+floors: $(READY)
+	TESTS='$(TESTS)' $(BIN)/python .ci/floors.py --all $(if $(KEEP),--keep $(KEEP))
+
+# pip compiles on one core, and the packages' own tests too.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps --upgrade --target $(UNIFIED) lightning
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --no-deps --upgrade --target $(UNIFIED) lightning
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib $(UNIFIED) src/faircover core plugins fairness_metrics || true
 	touch $@

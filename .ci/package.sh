@@ -39,7 +39,7 @@ step "build the wheel"
 mkdir source
 git -C "$checkout" ls-files -z --cached --others --exclude-standard |
     tar -C "$checkout" --null --ignore-failed-read -T - -cf - | tar -C source -xf -
-(cd source && "$python" -m build --outdir ../dist) >build.log 2>&1 || { cat build.log; exit 1; }
+(cd source && "$python" -m build --no-isolation --outdir ../dist) >build.log 2>&1 || { cat build.log; exit 1; }
 
 step "check its contents"
 "$python" - dist/*.whl <<'PYTHON'
