@@ -57,11 +57,13 @@ def use_the_command_line(pins: list[str]) -> None:
         Path(name).write_text("\n".join(["p_1,y,sex,month", *rows]))
     for command, wanted in {**dict.fromkeys(COMMANDS, 0), "export p.json --format xml": 2}.items():
         sys.argv = ["faircover", *command.split()]
+        status = None
         try:
             with open("out.txt", "w", encoding="utf-8") as out, redirect_stdout(out):
                 main()
         except SystemExit as stop:
-            assert stop.code == wanted, f"faircover {command}: exit status {stop.code}"
+            status = stop.code
+        assert status == wanted, f"faircover {command}: exit status {status}"
     print(f"The command line works with {' '.join(pins)}")
 
 

@@ -34,7 +34,9 @@ def as_numbers(values: Any, argument: str) -> Tensor:
         raise InputError(
             f"{argument} must be a table of numbers, with one column a class in every row ({error})"
         ) from error
-    return torch.from_numpy(array if array.flags.carray else array.copy())
+    # NumPy may call a reversed axis of length one contiguous, and torch refuses it.
+    shareable = array.flags.carray and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if shareable else array.copy())
 
 
 def as_matrix(values: Any, argument: str) -> Tensor:

@@ -5,7 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -121,7 +121,8 @@ def working() -> Iterator[Callable[[str, int, int], None]]:
         shown = name
         bar.update(task, completed=done, total=total)
 
-    with bar, redirect_stdout(sys.stderr):
+    # Older versions of rich print an empty line for a bar that is disabled.
+    with bar if console.is_terminal else nullcontext(), redirect_stdout(sys.stderr):
         yield advance
 
 

@@ -99,7 +99,8 @@ def _group_columns(fitted: Calibration, rule: ThresholdTable, given: Sequence[st
         len(given) in (0, len(known)),
         f"groups= must name one column for each that the rule uses: {', '.join(known) or 'none'}",
     )
-    names, bands = [], {}
+    names: list[str] = []
+    bands: dict[str, list[float]] = {}
     for name in given or known:
         (column,), cuts = ([name], {}) if name in known else split_bands([name])
         names.append(column.strip() if cuts else column)

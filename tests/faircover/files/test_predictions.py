@@ -111,7 +111,7 @@ def test_predict_keeps_parquets_types(frame, written):
     assert pl.read_parquet(path)[typed.columns].equals(typed)
     with pytest.raises(InputError, match="already has the columns in_1, in_2, in_10, set_size"):
         predict_file(predictor, path, path)
-    with pytest.raises(InputError, match="the column 'tags' holds .* or write Parquet"):
+    with pytest.raises(InputError, match=r"the column 'tags' holds .* or write Parquet"):
         predict_file(predictor, written(typed, "again.parquet"), path.with_suffix(".csv"))
 
 

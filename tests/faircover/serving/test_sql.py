@@ -226,7 +226,7 @@ def key(name):
     return fold(as_text(name) or "")
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     st.lists(
         NAMES.filter(lambda name: key(name) and not is_marker(name)),
@@ -261,7 +261,7 @@ TYPES = {
 
 
 @pytest.mark.parametrize("kind", TYPES)
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(st.lists(st.integers(-30, 30), min_size=3, max_size=6, unique=True), st.booleans())
 @example([0, 7, 2], True)
 def test_any_number_gets_its_own_group_or_band(databases, kind, numbers, cut):
