@@ -52,7 +52,7 @@ def main(folder: str) -> None:
     loader = DataLoader([graph])
 
     conformal = ConformalCallback(
-        ConformalPredictor(alpha=0.1, strategy="per_group"),
+        ConformalPredictor(alpha=0.1, score="aps", strategy="per_group"),
         calibration=loader,
         read=Nodes(calibration="calibration_mask", test="test_mask", groups="group"),
     )

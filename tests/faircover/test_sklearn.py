@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from simulated import covered, fewest, most
+from simulated import covered, fewest, most, warning_codes
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
@@ -332,3 +332,15 @@ def test_a_useless_model_is_calibrated_and_cannot_pass():
     rows, terms = people(1000, 2, (0, 1)), {"metrics": "demographic_parity", "closeness": 0.2}
     assert model.audit(*rows, **terms).verdict == "inconclusive"
     assert model.audit(*rows, **terms, accept_hollow=True).verdict == "pass"
+
+
+def test_a_shallow_tree_asks_for_ids_to_break_its_ties():
+    X, y, sex = people(30_000, names=(0, 1))
+    tree = DecisionTreeClassifier(max_depth=2)
+    model = FairConformalClassifier(tree, 0.1, "matched", "referral_parity", 0.03, random_state=0)
+    with pytest.raises(InputError, match="give each row an id with ids="):
+        model.fit(X[["pay"]], y, sensitive_features=sex)
+    with warning_codes():
+        model.fit(X[["pay"]], y, sensitive_features=sex, ids=range(30_000))
+    X, y, sex = people(5000, seed=1, names=(0, 1))
+    assert (model.predict_set(X[["pay"]], sex, ids=range(5000)).sum(axis=1) == 1).mean() > 0.4

@@ -112,11 +112,12 @@ def backend_from_entry(entry: dict[str, Any], module: Any) -> Backend:
     )
     if isinstance(module, Backend):
         module = own_module(module)
+    own = plugin_api.ModuleBackend(module, **entry["options"])
     require(
-        not isinstance(module, nn.Module) or type(module).__name__ == name,
-        f"it holds the weights of a {name}, not of a {type(module).__name__}",
+        not isinstance(module, nn.Module) or own.title == name,
+        f"it holds the weights of a {name}, not of a {own.title}",
     )
-    return plugin_api.ModuleBackend(module, **entry["options"])
+    return own
 
 
 def _plugin_entry(backend: Backend) -> dict[str, Any]:
