@@ -201,7 +201,7 @@ def test_a_tiny_group_gets_full_sets_and_is_named():
 def test_a_tiny_group_is_named_as_the_reason_that_fair_sets_grew(closeness):
     probabilities, labels, _ = draw(500)
     predictor = ConformalPredictor(0.1, "aps", "fair", "demographic_parity", closeness)
-    with pytest.warns(FaircoverWarning, match=r"'tiny'.* with 3 rows.*support is about 0\.25"):
+    with pytest.warns(FaircoverWarning, match=r"'tiny'.* with fewer than 5 rows"):
         predictor.calibrate(probabilities, labels, ["tiny"] * 3 + ["large"] * 497)
     assert predictor.summary().warnings
 
