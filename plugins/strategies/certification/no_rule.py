@@ -27,7 +27,7 @@ from faircover.plugins.strategies.certification.pilot import with_unlabelled
 _TESTING_SHARE, _PICKING_SHARE = 0.6, 0.22
 _GROWTHS = 2.0 ** np.arange(1, 8)
 _ALPHAS = (0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4)
-_LARGEST_CLOSENESS = 0.5
+_LARGEST_CLOSENESS, _RARE = 0.5, 0.01
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,8 @@ def _cause(worst: _Family, by_group: bool) -> tuple[str, list[str]]:
     smallest = int(counts.rows.argmin())
     size, name = int(counts.rows[smallest]), worst.names[smallest]
     label = "" if comparison.label_name is None else f" for {comparison.label_name!r}"
-    if size and not counts.hits.any():
-        return f"No row counts toward the rate{label}, so the groups cannot be compared.", []
+    if comparison.contrast.is_ratio and counts.hits.sum() < _RARE * counts.rows.sum():
+        return f"The rate{label} is under {_RARE:.0%}, too rare for its ratio to be shown.", []
     cause, remedies = f"Its gap{label} cannot be shown to be within the limit.", []
     if unfair := worst.clearly_unfair:
         rates = comparison.contrast.rates(counts)

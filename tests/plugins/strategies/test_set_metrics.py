@@ -129,6 +129,16 @@ def test_a_ratio_has_no_fallback_and_the_error_gives_a_remedy_that_works(
     calibrate(**trouble | {setting: value and literal_eval(value)})
 
 
+def test_a_decision_that_almost_nobody_gets_is_named_as_the_cause():
+    score, labels, groups = scores(4000, shift=0)
+    predictor = ConformalPredictor(0.1, None, "matched", "decision_ratio", 0.2)
+    with pytest.raises(
+        InputError, match=r"rate for '1' is under 1%.*only the decision '0'"
+    ) as caught:
+        predictor.calibrate(score / 2, labels & (np.arange(4000) % 2), groups)
+    assert "gather" not in str(caught.value)
+
+
 def test_an_unfair_model_is_named_as_the_cause_and_cutoffs_by_group_as_the_remedy():
     def calibrate(strategy):
         return ConformalPredictor(0.05, None, strategy, "decision_ratio", 0.1, [0]).calibrate(
