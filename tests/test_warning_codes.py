@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-NOT_LITERAL = {"uncoded", "library", "calibration_rows_trained_on", "calibration_rows_validated_on"}
+NOT_LITERAL = {"uncoded", "library"}
 
 
 def codes_in(path):

@@ -10,7 +10,8 @@ QUICK = "run --dataset synthetic:nodes=1500 --model gcn:epochs=40 --splits 20"
 @pytest.mark.parametrize(("classes", "score"), [(2, "lac"), (4, "aps:nonempty=true")])
 def test_the_default_score_serves_the_baseline_too(cli, classes, score):
     report = cli(
-        f"run --dataset synthetic:classes={classes} --model mlp:epochs=20 --splits 2 --strategy per_group --json"
+        f"run --dataset synthetic:classes={classes} --model mlp:epochs=20 --splits 2 "
+        "--strategy per_group --json"
     ).json
     assert report["score"] == report["baseline"]["score"] == score
     assert classes == 2 or report["empty_share"] == 0
