@@ -10,6 +10,7 @@ import numpy as np
 
 from faircover.core.calibration import Calibration, warn_if_void
 from faircover.core.data.bands import band_names, cuts_for
+from faircover.core.data.classes import NamedColumns
 from faircover.core.data.columns import fold
 from faircover.core.data.inputs import RANGE_SLACK, sum_slack
 from faircover.core.decisions import exact_cutoffs
@@ -277,9 +278,12 @@ def _check_against(
             for name, own in zip(grouping.columns, named.T, strict=True)
         }
     names = [f"c{n}" for n in range(scores + groups)]
+    table = (
+        NamedColumns(values, [PROBABILITY_PREFIX + c for c in classes]) if scores > 1 else values
+    )
     with collecting(withhold=True):
         rows = predictor.rows_to_predict(
-            values, given or None, ids=range(_PROBES), features=_no_features(fitted)
+            table, given or None, ids=range(_PROBES), features=_no_features(fitted)
         )
         expected = fitted.predict(rows).numpy()
     with closing(sqlite3.connect(":memory:")) as database:

@@ -73,3 +73,10 @@ def test_a_repeated_name_matters_only_where_it_is_read(tmp_path):
         read_held_out(path, label="y", groups=["Note"])
     with pytest.raises(InputError, match="two columns called 'note'; rename one"):
         from_tables(path, label="y", groups=["sex"])
+
+
+def test_a_graph_may_drop_a_column_that_it_cannot_read(tmp_path):
+    ROWS.assign(x=AWKWARD["period"]).to_parquet(nodes := tmp_path / "t.parquet")
+    (edges := tmp_path / "edges.csv").write_text("source,target\n0,1\n")
+    graph = from_tables(nodes, label="y", groups=["sex"], edges=edges, drop=["x"])
+    assert graph.edge_index.tolist() == [[0, 1], [1, 0]]

@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import databases as servers
 import numpy as np
+import pandas as pd
 import psycopg
 import pytest
 import sqlglot
@@ -325,15 +326,16 @@ def test_an_absent_column_is_not_taken_for_text(databases):
 
 def test_postgres_finds_a_mixed_case_name_whether_or_not_it_was_quoted(postgres):
     p, y, g = draw(600, classes=3)
-    classes = ["High", "Low", "Mid"]
+    classes = ["Mid", "Low", "High"]
+    frame = pd.DataFrame(p, columns=[f"p_{name}" for name in classes])
     predictor = calibrated(
-        p, np.array(classes)[y], {"Sex": g}, score="lac", strategy="per_group", classes=classes
+        frame, np.array(classes)[y], {"Sex": g}, score="lac", strategy="per_group"
     )
     sql = to_sql(predictor, table="Public.Input", dialect="postgresql")
-    columns = {f"p_{name}": p[:, k] for k, name in enumerate(classes)}
+    columns, low = dict(frame.items()), predictor.classes_.index("Low")
     for quote in (True, False):
         found = postgres.run(sql, columns | {"Sex": g}, quote=quote)
-        assert list(found["in_Low"]) == predictor.predict(p, g)[:, 1].tolist()
+        assert list(found["in_Low"]) == predictor.predict(frame, g)[:, low].tolist()
     with pytest.raises(psycopg.Error, match="no column Sex"):
         postgres.run(sql, columns)
 

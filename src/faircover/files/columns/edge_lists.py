@@ -13,7 +13,7 @@ from faircover.core.wording import listed
 from faircover.files.columns.given_edges import Edges
 from faircover.files.columns.numbers import read_feature
 from faircover.files.formats.cells import CellReader
-from faircover.files.formats.reader import Chunk, TableReader
+from faircover.files.formats.reader import Chunk, TableReader, is_plain
 from faircover.files.formats.suffixes import open_table
 from faircover.files.options import FilePath, ReadOptions
 
@@ -121,7 +121,7 @@ def _check_id_columns(path: FilePath, nodes: Chunk, ends: Array) -> None:
     """Ends that pass for row numbers may be the values of a column that numbers the nodes."""
     used, candidates = np.flatnonzero(np.bincount(ends)), []
     for column in nodes.frame:
-        if column.n_unique() < len(nodes) or column.dtype.is_nested():
+        if not is_plain(column.dtype) or column.n_unique() < len(nodes):
             continue
         cells = column.str.strip_chars() if column.dtype == pl.String else column
         values = cells.cast(pl.Float64, strict=False).to_numpy()
