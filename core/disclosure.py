@@ -36,8 +36,8 @@ def _without_labels(warning: str, small: set[str]) -> str:
         if re.search(rf"group {re.escape(repr(name))} \((?![^()]*all rows\))", warning):
             return reworded(
                 warning,
-                f"the group {name!r} has under {FEWEST_SHOWN} rows, so some of its cells are empty "
-                "or nearly so, and sets grew. Label more of its rows, or merge small groups",
+                f"the group {name!r} has fewer than {FEWEST_SHOWN} rows, so some of its cells are "
+                "empty or nearly so, and sets grew. Label more of its rows, or merge small groups",
             )
     return warning
 

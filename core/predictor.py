@@ -186,6 +186,9 @@ class ConformalPredictor:
             intake = intake.screened(self.logits)
         fitted = self._fit(intake)
         fitted = described(fitted, intake.rows, self._decides(intake))
+        if self.missing_group == "skip" and self.strategy.uses_criterion:
+            needed = "that attribute" if self.keeps_partial_rows else "every sensitive column"
+            fitted.summary["promise"] += f" A gap is only that among rows with a value of {needed}."
         warnings = list(dict.fromkeys([*notes, *screening, *warnings_in(fitted.summary)]))
         self._calibration = replace(fitted, summary=fitted.summary | warning_fields(warnings))
         return warnings

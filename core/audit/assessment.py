@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from faircover.core.audit import checks
 from faircover.core.audit.bounds import Array
@@ -72,11 +73,12 @@ def assess(
     judge = Judge(terms.confidence, max(1, pairs), max(1, sum(map(bool, judged))))
     figures = set_figures(tally, partitions, classes, judge.level)
     metrics = {name: judge.judge(own, terms.limits.get(name)) for name, own in counted.items()}
-    gates = _gates(tally, terms, judge)
+    everyone = _with_skipped(tally, skipped)  # a gate needs no group
+    gates = _gates(everyone, terms, judge)
 
     warnings = [*notes, *_about_cells(metrics, grouping)]
     if copies > 1:
-        warnings.append(_about_copies(copies, tally, counted, metrics, gates, terms, judge))
+        warnings.append(_about_copies(copies, everyone, counted, metrics, gates, terms, judge))
     if 0 < figures["labelled_rows"] < figures["rows"]:
         needing = [metrics[name] for name in counted if _needs_labels(counted[name])]
         pooled = [gates["coverage"]] if "coverage" in gates else []
@@ -93,9 +95,7 @@ def assess(
     if rows := _rows_without_a_group(tally, skipped, partitions):
         skipped = skipped or tally.map(lambda part: 0 * part[:1])
         judged_any = _verdict(metrics, gates)
-        matters = judged_any and _could_change(
-            skipped, tally, counted, metrics, gates, terms, judge
-        )
+        matters = judged_any and _could_change(skipped, counted, metrics, gates, terms, judge)
         left_out = {"rows": rows, "could_change_verdict": matters}
         warnings.append(_about_skipped(left_out))
     codes = list(dict.fromkeys(map(code_of, warnings)))
@@ -169,6 +169,14 @@ def _about_copies(
         "repeated_rows",
         f"the rows are copies, about {copies:,.0f} of each, so the intervals are too narrow. Keep "
         "one row for each person or case, or say who is who with ids=",
+    )
+
+
+def _with_skipped(tally: Tally, skipped: Tally | None) -> Tally:
+    return (
+        Tally(*map(torch.vstack, zip(tally.parts, skipped.parts, strict=True)))
+        if skipped
+        else tally
     )
 
 
@@ -256,7 +264,6 @@ def _about_partial_labels(
 
 def _could_change(
     skipped: Tally,
-    tally: Tally,
     counted: Mapping[str, Sequence[Counted]],
     metrics: Mapping[str, Any],
     gates: Mapping[str, Any],
@@ -264,14 +271,7 @@ def _could_change(
     judge: Judge,
 ) -> bool:
     """Whether some way of giving groups to the skipped rows might give another verdict."""
-    everyone = Tally(
-        *(a.sum(0, keepdim=True) + b for a, b in zip(tally.parts, skipped.parts, strict=True))
-    )
-    with_them = _gates(everyone, terms, judge)
-    stand = {
-        (entry["verdict"], with_them[name]["verdict"] == entry["verdict"])
-        for name, entry in gates.items()
-    }
+    stand = {(entry["verdict"], True) for entry in gates.values()}
     comparisons = [item.comparison for own in counted.values() for item in own]
     distinct = list({id(comparison): comparison for comparison in comparisons}.values())
     extra = dict(zip(map(id, distinct), skipped.counts(distinct), strict=True))

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ class Partition:
     """Groups to compare. The crossed group ``g`` is part of the group ``names[parts[g]]``.
 
     Every pair is compared or, with a ``reference``, each other group with that one. A crossed
-    group without a value of the ``attribute`` has the part ``len(names)``, and is in none.
+    group that lacks a value which these need has the part ``len(names)``, and is in none.
     """
 
     names: tuple[str, ...]
@@ -48,7 +49,7 @@ class Partition:
 
     def pool(self, values: Array) -> Array:
         """Sums by crossed group, on the last axis, as sums by these groups."""
-        if self.attribute is None:
+        if self.attribute is None and len(self.parts) == len(self.names):
             return values
         pooled: Array = values @ (self.parts[:, None] == np.arange(len(self.names)))
         return pooled
@@ -88,8 +89,9 @@ class Pairing:
                 _of_attribute(column, values, combinations[:, c], references.get(c))
                 for c, (column, values) in pairs
             ]
+        given = np.array([NOT_GIVEN not in grouping.values_of(c) for c in grouping.combinations])
         if not references:
-            return [Partition.crossed(grouping.names)]
+            return [_of_given(grouping.names, given if given.any() else ~given)]
         wanted = tuple(references.get(c) for c in range(len(grouping.columns)))
         require(
             wanted in grouping.combinations,
@@ -97,7 +99,7 @@ class Pairing:
             "a value of each, in a combination that occurs. Or set separately=True",
         )
         reference = grouping.combinations.index(wanted)
-        return [Partition(grouping.names, np.arange(len(combinations)), None, reference)]
+        return [_of_given(grouping.names, given, reference)]
 
     def _reference_codes(self, grouping: Grouping) -> dict[int, int]:
         columns, codes = list(map(fold, grouping.columns)), {}
@@ -141,14 +143,20 @@ def _named(column: str, value: str, grouping: Grouping) -> tuple[str, str]:
     return column, value
 
 
+def _of_given(names: Sequence[str], given: Array, reference: int | None = None) -> Partition:
+    """Those of ``names`` that are ``given``, each a part of its own."""
+    places = np.where(given, given.cumsum() - 1, given.sum())
+    kept = tuple(compress(names, given))
+    return Partition(kept, places, None, reference and int(places[reference]))
+
+
 def _of_attribute(
     column: str, values: Sequence[str], codes: Array, reference: int | None
 ) -> Partition:
     given = np.array(values) != NOT_GIVEN
     require(given.any(), f"no row has a value of {column!r}, so its groups cannot be compared")
-    places = np.where(given, given.cumsum() - 1, given.sum())
-    names = tuple(f"{column}={value}" for value in values if value != NOT_GIVEN)
-    return Partition(names, places[codes], column, reference and int(places[reference]))
+    own = _of_given([f"{column}={value}" for value in values], given, reference)
+    return replace(own, parts=own.parts[codes], attribute=column)
 
 
 def _column_and_value(item: Any) -> tuple[str, Any]:

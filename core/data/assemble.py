@@ -30,7 +30,7 @@ from faircover.core.data.inputs import (
     as_probabilities,
     is_one_score,
 )
-from faircover.core.data.misreading import check_logits, check_unnamed
+from faircover.core.data.misreading import check_logits, check_score_name, check_unnamed
 from faircover.core.data.rows import Graph, Rows
 from faircover.core.data.schema import Columns, Schema
 from faircover.core.data.ties import match_precision
@@ -186,6 +186,8 @@ def new_rows(
     if is_one_score(numbers):
         if len(schema.classes) != 2:
             as_matrix(numbers, "probabilities")
+        names = getattr(probabilities, "columns", [getattr(probabilities, "name", None)])
+        check_score_name(names[0], schema)
     else:
         check_width(as_matrix(numbers, "probabilities"), schema.classes, "probabilities")
         order = _order_at_prediction(schema, probabilities, named_classes)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,13 @@ def restated(
         return column
     gone, kept = ({fold(as_text(word) or "") for word in words} for words in (missing, real))
     codes, distinct = factorize(column)
+    found = {fold(as_text(value) or "") for value in distinct}
+    for word in gone - found:
+        for near in get_close_matches(word, found - gone - kept, 1, cutoff=0.85):
+            raise InputError(
+                f"--missing names {word!r}, and the column has {near!r}. Correct it, or name "
+                f"{near!r} with --not-missing"
+            )
     values = np.full(len(distinct), None, object)
     for code, text in enumerate(map(as_text, distinct)):
         if text is not None and fold(text) not in gone:

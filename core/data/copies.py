@@ -79,6 +79,10 @@ class Copies:
         """How often a row comes: 1 unless it is certain that the rows are copies."""
         if self.share_their_labels():
             return float(self._counts @ self._counts / self._counts.sum())
+        return self.divisor()
+
+    def divisor(self) -> int:
+        """How often the whole table was repeated, if it certainly was; else 1."""
         divisor = int(np.gcd.reduce(self._counts.astype(np.int64)))
         # A table of frequencies in round numbers has a divisor too, but large quotients.
         few = self._counts.sum() <= _MOST_ORIGINALS * divisor * len(self._counts)

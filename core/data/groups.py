@@ -32,6 +32,14 @@ NOT_GIVEN = "(not given)"
 """Stands for a missing value in a row that still counts for its other sensitive columns."""
 UNSEEN = "the group was not seen at calibration"
 _CODE = re.compile(r"[-+\d.]+|true|false|yes|no|y|n|t")
+_SKIP_THEM = (
+    "give such rows a group of their own, such as 'unknown', or leave them out by setting "
+    "missing_group= to 'skip'"
+)
+_REFER_THEM = (
+    "or refer such rows to a person: set on_bad_row= to 'refer' to predict, and missing_group= to "
+    "'skip' to audit"
+)
 _IF_REAL = "If it is a group, rename it or, in a file, name it with --not-missing"
 _BIN_IT = "A continuous column, or an id, is the usual cause: cut it into a few bands with bands="
 
@@ -79,7 +87,7 @@ class Grouping:
         table = self.in_order(group_columns(groups))
         memberships = []
         for (name, column), known in zip(table.items(), self.values, strict=True):
-            codes, texts = _read_column(name, column)
+            codes, texts = _read_column(name, column, _REFER_THEM)
             position = spelled(known)
             member = np.array([position.get(fold(text), -1) for text in texts], np.int64)[codes]
             if (member < 0).any():
@@ -291,7 +299,9 @@ def is_unnamed(column: str) -> bool:
     return bool(re.fullmatch(r"group(_\d+)?", column))
 
 
-def _read_column(name: str, column: NDArray[Any]) -> tuple[NDArray[np.int64], list[str]]:
+def _read_column(
+    name: str, column: NDArray[Any], remedy: str
+) -> tuple[NDArray[np.int64], list[str]]:
     codes, distinct = factorize(column)
     # Room for a few spellings of each group; the exact limit is checked once they are merged.
     if len(distinct) > 8 * MAX_GROUPS:
@@ -302,8 +312,7 @@ def _read_column(name: str, column: NDArray[Any]) -> tuple[NDArray[np.int64], li
         raise RowError(
             "groups",
             first_row(missing),
-            f"the value of {name!r} is missing. Fill it in, give such rows a group of their own, "
-            "such as 'unknown', or leave them out by setting missing_group= to 'skip'",
+            f"the value of {name!r} is missing. Fill it in, {remedy}",
             "the group is missing",
             missing,
         )
@@ -311,7 +320,7 @@ def _read_column(name: str, column: NDArray[Any]) -> tuple[NDArray[np.int64], li
 
 
 def _code_column(name: str, column: NDArray[Any]) -> tuple[NDArray[np.int64], tuple[str, ...]]:
-    codes, texts = _read_column(name, column)
+    codes, texts = _read_column(name, column, _SKIP_THEM)
     spellings: dict[str, Counter[str]] = {}
     for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
         spellings.setdefault(fold(text), Counter())[text] += count

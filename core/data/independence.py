@@ -15,6 +15,7 @@ from faircover.core.warnings import WarningText, issue, warn
 
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 8192, 2**20
 _FALSE_REFUSAL, _CLEAR_DIFFERENCE = 1e-4, 0.03
+_SPREAD_ERRORS = 4
 _COLUMNS_COMPARED, _NEARLY_ALL, _FEWEST_EXPECTED = 20, 0.9, 20
 
 
@@ -74,7 +75,7 @@ def one_row_each_note(kept: NDArray[np.bool_], kind: str = "rows") -> str:
 
 
 def independent(rows: Rows) -> Rows:
-    """One row of each id or, without ids, of each lot of rows that are certainly copies."""
+    """One row of each id or, without ids, of each lot of copies."""
     labelled = rows.known_labels is not None
     if rows.id_keys is not None:
         if np.diff(np.sort(keys := rows.id_keys.cpu().numpy())).all():
@@ -84,24 +85,37 @@ def independent(rows: Rows) -> Rows:
         kept = one_row_each(rows.id_keys, order)
         issue([one_row_each_note(kept, "rows" if labelled else "unlabelled rows")])
         return rows.take(torch.from_numpy(kept).to(rows.id_keys.device))
-    if not (labelled and _are_copies(sample_with_copies(rows))):
+    copies = _count_copies(sample_with_copies(rows)) if labelled else None
+    if not (copies and (copies.share_their_labels() or copies.divisor() > 1)):
         return rows
     content = np.column_stack([rows.probabilities.cpu().numpy(), _kinds(rows)])
-    firsts = np.unique(content, axis=0, return_index=True)[1]
+    _, firsts, counts = np.unique(content, return_index=True, return_counts=True, axis=0)
+    if (divisor := np.gcd.reduce(counts)) > 1:
+        kept = firsts.repeat(counts // divisor)
+    else:
+        # They may be honest ties after all. Counting each once is right even then, but only if
+        # they are about equally common, as in a sample drawn with replacement.
+        require(
+            counts.var() <= counts.mean() * (1 + _SPREAD_ERRORS * (2 / len(counts)) ** 0.5),
+            f"{len(rows) - len(firsts):,} of {len(rows):,} rows repeat another, with its label and "
+            "group, and a promise needs each person once. Say who is who with ids=, such as row "
+            "numbers if each row is another person",
+        )
+        kept = firsts
     warn(
         "one_row_each",
-        f"{len(rows) - len(firsts):,} of {len(rows):,} rows are copies of another, with its label "
+        f"{len(rows) - len(kept):,} of {len(rows):,} rows are copies of another, with its label "
         "and group, and were left out. If each row is another person or case, say so with ids=",
     )
-    return rows.take(torch.from_numpy(firsts).to(rows.probabilities.device))
+    return rows.take(torch.from_numpy(kept).to(rows.probabilities.device))
 
 
-def _are_copies(sample: Rows) -> bool:
+def _count_copies(sample: Rows) -> Copies | None:
     chances, copies = _true_chances(sample), Copies()
     if np.diff(np.sort(chances)).all():
-        return False
+        return None
     copies.add(content_keys(sample.probabilities), _kinds(sample), chances)
-    return copies.share_their_labels()
+    return copies
 
 
 def apart_from(labelled: Rows, unlabelled: Rows) -> Rows:

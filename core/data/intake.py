@@ -17,7 +17,7 @@ from faircover.core.data.rows import Rows
 from faircover.core.data.schema import Columns, Schema
 from faircover.core.data.unlabelled import Unlabelled
 from faircover.core.errors import InputError, RowError, require
-from faircover.core.warnings import warn
+from faircover.core.warnings import collecting, warn
 from faircover.core.wording import counted
 
 
@@ -110,9 +110,11 @@ class Intake:
             check_log_odds(sample)
         if not self.own_order:
             check_calibration(sample, self.columns, logits=logits, named=self.named_classes)
-        if more:
-            more = more if self.complete else apart_from(rows, independent(more))
-            check_alike(rows, more)
+        if more and self.complete:  # every row of it is counted, but only people are compared
+            with collecting(withhold=True):
+                check_alike(rows, independent(more))
+        elif more:
+            check_alike(rows, more := apart_from(rows, independent(more)))
         columns = profiled(self.columns, sample, logits)
         return replace(self, rows=rows, unlabelled=more, columns=columns)
 

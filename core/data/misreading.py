@@ -1,6 +1,6 @@
 """Refuses probabilities that the rows themselves show to be misread.
 
-Each check refuses correct input less than once in 1,000 times.
+Each check refuses correct input, from a fairly calibrated model, less than once in 1,000 times.
 """
 
 from collections.abc import Sequence
@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from scipy.special import log_expit
 from torch import Tensor
 
+from faircover.core.data.classes import NamedColumns, column_classes
+from faircover.core.data.columns import fold
 from faircover.core.data.inputs import RANGE_SLACK, sum_slack
 from faircover.core.data.rows import Rows
-from faircover.core.data.schema import Columns
+from faircover.core.data.schema import Columns, Schema
 from faircover.core.errors import InputError, require
 from faircover.core.wording import listed
 
@@ -113,10 +115,8 @@ def check_log_odds(sample: Rows) -> None:
         return
     as_chances = np.log(np.where(labels == 1, values, 1 - values).clip(1e-3)).sum()
     ratio = as_chances - log_expit(np.where(labels == 1, values, -values)).sum()
-    require(
-        np.ptp(values) < 0.9 and ratio < -np.log(_FALSE_REFUSAL),
-        _NOT_LOGITS + "Leave out logits=True",
-    )
+    fills = len(values) >= 200 and values.std() > 0.25
+    require(not fills and ratio < -np.log(_FALSE_REFUSAL), _NOT_LOGITS + "Leave out logits=True")
 
 
 def check_logits(numbers: Tensor, columns: Columns | None = None) -> None:
@@ -129,31 +129,48 @@ def check_logits(numbers: Tensor, columns: Columns | None = None) -> None:
         slack = sum_slack(values.shape[1]) if len(values) >= 10 else 1e-5
         certain = bool(np.abs(values.sum(axis=1) - 1).max() <= slack)
     else:
-        share = 0.5 if columns is None or columns.unit_share is None else columns.unit_share
-        certain = columns is not None and max(share, 0.5) ** len(values) < _FALSE_REFUSAL
+        certain = columns is not None and _are_chances(values, columns)
     remedy = "Give logits, as at calibration" if columns else "Leave out logits=True"
     require(not certain, _NOT_LOGITS + remedy)
+
+
+def _are_chances(values: Table, columns: Columns) -> bool:
+    """Log-odds of borderline rows lie from 0 to 1 too, but are not spread as probabilities were."""
+    if max(columns.unit_share or 0, 0.5) ** len(values) >= _FALSE_REFUSAL:
+        return False
+    if np.ptp(values) > 0.95:
+        return True
+    both = np.hstack([1 - values, values])
+    return bool(columns.moments) and _distances(both, columns)[1, 1] < _CONSISTENT
 
 
 def profiled(columns: Columns, sample: Rows, logits: bool) -> Columns:
     """With what it takes to notice, in later rows, other columns or another scale."""
     table = _table(sample.probabilities)
-    if columns.one_score:
-        inside = _in_unit(_log_odds(table)).sum() if logits else None
-        share = None if inside is None else min(1, (inside + 3 * inside**0.5 + 3) / len(table))
-        return replace(columns, unit_share=share and round(float(share), 2))
-    if not columns.names or len(table) < _FEWEST_ROWS or table.shape[1] > _MOST_PROFILED:
+    if columns.one_score and logits:
+        inside = _in_unit(_log_odds(table)).sum()
+        share = min(1, (inside + 3 * inside**0.5 + 3) / len(table))
+        columns = replace(columns, unit_share=round(float(share), 2))
+    wanted = logits if columns.one_score else columns.names
+    if not wanted or len(table) < _FEWEST_ROWS or table.shape[1] > _MOST_PROFILED:
         return columns
-    means, variances = _moments(table)
-    return replace(
-        columns, moments=tuple(map(tuple, np.vstack([means, variances]).round(8).tolist()))
-    )
+    moments = np.vstack(_moments(table)).round(6).tolist()
+    return replace(columns, moments=tuple(map(tuple, moments)), moment_rows=len(table))
 
 
 def _moments(table: Table) -> tuple[Table, Table]:
-    """The means of each column and of its squares, and their variances: ``(2, classes)`` each."""
-    powers = np.stack([table, table**2])
-    return powers.mean(axis=1), powers.var(axis=1) / len(table)
+    """The means and variances of each column p, and of p (1 - p): ``(2, classes)`` each."""
+    both = np.stack([table, table * (1 - table)])
+    return both.mean(axis=1), both.var(axis=1)
+
+
+def _distances(table: Table, columns: Columns) -> Table:
+    """Entry (k, j): by how many errors the column j differs from the calibration's class k."""
+    means, variances = (part[:, None] for part in _moments(table))
+    before, spread = (part[:, :, None] for part in np.split(np.array(columns.moments), 2))
+    # The larger variance, since rows that lack a rare class show almost none in its column.
+    squares = np.maximum(variances, spread) * (1 / len(table) + 1 / columns.moment_rows)
+    return np.asarray(np.abs((means - before) / np.sqrt(squares + 1e-7)).max(axis=0))
 
 
 def check_unnamed(
@@ -163,11 +180,8 @@ def check_unnamed(
     # Unless the user listed the classes, the order of the calibration's own file is as likely.
     doubtful = not named and list(columns.order) != sorted(columns.order)
     if columns.moments and len(probabilities) >= _FEWEST_ROWS:
-        means, variances = _moments(_table(probabilities[:: len(probabilities) // _MOST_ROWS + 1]))
-        before, spread = np.split(np.array(columns.moments), 2)
-        errors = np.sqrt(variances[:, None] + spread[:, :, None] + 1e-7)
-        # Entry (k, j): how far the column j lies from the class k of the calibration.
-        distances = np.abs((means[:, None] - before[:, :, None]) / errors).max(axis=0)
+        table = _table(probabilities[:: len(probabilities) // _MOST_ROWS + 1])
+        distances = _distances(table, columns)
         if distances.diagonal().max() > _CONCLUSIVE:
             from scipy.optimize import linear_sum_assignment
 
@@ -179,4 +193,19 @@ def check_unnamed(
         f"the columns of probabilities name no class, and may not be {listed(classes)} in that "
         f"order. At calibration they stood as {listed(columns.names)}. Pass a data frame with "
         "names, or for one row a dictionary",
+    )
+
+
+def check_score_name(name: object, schema: Schema) -> None:
+    """One column is read as the second of two classes, so it must not be named after the first."""
+    if not isinstance(name, str) or (schema.columns.one_score and name in schema.columns.names):
+        return
+    first, second = schema.classes
+    named = NamedColumns(np.empty((0, 1)), [name.strip()])
+    words = {fold(own) for own in (name, *(column_classes(named) or ()))}
+    own_column = [schema.columns.names[k] for k in schema.columns.order[:1]]
+    require(
+        words.isdisjoint(map(fold, [first, *own_column])),
+        f"the column {name!r} is that of the class {first!r}, but one score is read as that of "
+        f"{second!r}. Give the column of {second!r}, or both",
     )

@@ -15,13 +15,14 @@ class Columns:
 
     ``names`` are the columns as they came, and ``order`` gives each class's place among them.
     With ``one_score`` there was one column, of the second class. ``moments`` describe each class's
-    named column, and ``unit_share`` bounds the share of log-odds that lie from 0 to 1.
+    column in ``moment_rows`` rows. ``unit_share`` bounds the share of log-odds from 0 to 1.
     """
 
     names: tuple[str, ...] = ()
     order: tuple[int, ...] = ()
     one_score: bool = False
     moments: tuple[tuple[float, ...], ...] = ()
+    moment_rows: int = 0
     unit_share: float | None = None
 
 

@@ -10,7 +10,7 @@ import torch
 
 from faircover.core.calibration import Calibration
 from faircover.core.data.bands import banded
-from faircover.core.data.classes import NamedColumns, column_order
+from faircover.core.data.classes import NamedColumns, column_classes, column_order
 from faircover.core.data.columns import as_array
 from faircover.core.data.groups import Groups
 from faircover.core.data.inputs import as_id_keys, as_probabilities
@@ -26,6 +26,14 @@ _SUM_SLACK = 0.005
 
 def one_row(probabilities: Any, schema: Schema, logits: bool) -> Any:
     """The probabilities as a table of one row, if they are the plain values of a single row."""
+    if hasattr(probabilities, "iloc") and probabilities.ndim == 1:
+        # A row of a data frame has the classes for its index, and a column has not.
+        names = list(probabilities.index[: len(schema.classes) + 1])
+        own = NamedColumns(probabilities.to_numpy()[None], names)
+        if len(names) == len(schema.classes) and _names_classes(own, schema):
+            return own
+        if len(schema.classes) == 2 and isinstance(probabilities.name, str):
+            return None
     if isinstance(probabilities, Mapping):
         row = NamedColumns(np.array([list(probabilities.values())]), list(map(str, probabilities)))
         require(
@@ -48,6 +56,11 @@ def one_row(probabilities: Any, schema: Schema, logits: bool) -> Any:
     if count == 2 and not logits and not abs(np.sum(values) - 1) <= 0.01:
         return None
     return values[None]
+
+
+def _names_classes(row: NamedColumns, schema: Schema) -> bool:
+    found = set(column_classes(row) or ()) if all(isinstance(c, str) for c in row.columns) else None
+    return found in (set(schema.classes), set(schema.columns.names))
 
 
 @dataclass

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
@@ -28,19 +29,26 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, has_fit_parameter
+from xxhash import xxh3_64_intdigest
 
+from faircover.core.audit.assessment import without_passes
 from faircover.core.audit.auditor import Auditor
 from faircover.core.audit.criterion import Closeness
 from faircover.core.audit.report import AuditReport
 from faircover.core.data.alignment import check_row_order
 from faircover.core.data.bands import Bands
+from faircover.core.data.columns import as_column, factorize
+from faircover.core.data.copies import Copies
+from faircover.core.data.fingerprint import Fingerprint, Reuse
 from faircover.core.data.groups import group_columns
 from faircover.core.data.inputs import as_id_keys
+from faircover.core.data.noise import text_keys
+from faircover.core.data.rows import Rows
 from faircover.core.data.unlabelled import Unlabelled
 from faircover.core.decisions import warn_unless_monotone
 from faircover.core.errors import require
 from faircover.core.predictor import ConformalPredictor
-from faircover.core.warnings import collecting, issue
+from faircover.core.warnings import WarningText, collecting, issue
 
 __all__ = ["FairConformalClassifier"]
 
@@ -152,11 +160,14 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
             }
 
         _check_before_training(settings, classes, unlabelled, **columns(rows))
+        content = _content(X, y)
         if is_fitted:
             unused = sorted(set(fit_params) - {"sample_weight"})
             require(not unused, f"a fitted model takes no {', '.join(unused)}")
             estimator, held_out = self.estimator, rows
         else:
+            if ids is None:
+                _refuse_copies(content)
             training, held_out = _split(rows, ids, self.calibration_size, random)
             given = {"sensitive_features": sensitive_features, "ids": ids}
             estimator = self._trained(X, y, training, given, fit_params)
@@ -179,6 +190,7 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         # Only now, so that a failure leaves the last fit whole.
         self.estimator_, self.classes_, self.predictor_ = estimator, classes, predictor
         self._reads_groups = model.reads_groups
+        self._seen = Fingerprint.of_calibration(content, content)
         return self
 
     def _trained(
@@ -285,7 +297,7 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         """Audit the sets of rows that ``fit`` has not seen. The terms are those of ``audit``."""
         scores = self._fitted.scores(X, sensitive_features)
         check_row_order(X=X, y=y, sensitive_features=sensitive_features, ids=ids)
-        return self.predictor_.audit(
+        report = self.predictor_.audit(
             scores,
             y,
             sensitive_features,
@@ -303,6 +315,15 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
             bands=bands,
             missing_group=missing_group,
         )
+        if y is None or not hasattr(self, "_seen") or "reused_rows" in report.warning_codes:
+            return report
+        reuse = Reuse(self._seen)
+        reuse.add(_content(X, y))
+        if not (share := reuse.share()):
+            return report
+        text = f"about {share:.0%} of the rows that fit was given are among these. Audit fresh rows"
+        doubted = AuditReport(without_passes(report.to_dict(), ["reused_rows"]))
+        return doubted.with_warnings([WarningText("reused_rows", text)])
 
     def get_metadata_routing(self) -> MetadataRouter:
         mapping = MethodMapping()
@@ -344,6 +365,32 @@ class _Model:
         )
         table = self.probabilities(X, **{"sensitive_features": groups} if self.reads_groups else {})
         return table[:, 1:] if len(self.classes) == 2 else table
+
+
+def _content(X: Any, y: Any) -> Rows:
+    """Rows whose keys stand for their features and label, since a model's scores may tie."""
+    if hasattr(X, "tocsr"):
+        X = X @ np.random.default_rng(0).random((X.shape[1], 1))
+    table = np.asarray(X, object if isinstance(X, list) else None)
+    if table.dtype.kind in "biuf":
+        cells = np.ascontiguousarray(table)
+        keys = np.fromiter((xxh3_64_intdigest(row.tobytes()) for row in cells), np.uint64)
+        own = torch.from_numpy(keys.view(np.int64))
+    else:
+        own = text_keys(map(repr, table.tolist()))
+    codes, labels = factorize(as_column(y, "y"))
+    own ^= text_keys(map(str, labels))[codes]
+    return Rows(torch.zeros(len(own), 1), ("",), id_keys=own)
+
+
+def _refuse_copies(content: Rows) -> None:
+    keys, copies = content.keys.numpy(), Copies()
+    copies.add(keys, 0 * keys)
+    require(
+        copies.divisor() == 1,
+        f"each row of X comes {copies.divisor()} times, so its copies would both train and "
+        "calibrate. Keep one of each, or say who is who with ids=",
+    )
 
 
 def _in_order_of(estimator: Any, classes: NDArray[Any]) -> NDArray[Any]:

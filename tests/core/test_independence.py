@@ -32,6 +32,24 @@ def test_copied_rows_calibrate_once_each(distinct, times):
     assert stated.summary().rows == len(rows)
 
 
+def test_copies_count_once_although_rounding_has_tied_other_people_too():
+    score, labels, groups = (part.repeat(20) for part in scores(300))
+    with warning_codes():
+        assert ConformalPredictor().calibrate(score.round(2), labels, groups).summary().rows == 300
+
+
+def test_rows_that_may_be_copies_or_common_profiles_need_ids():
+    """Counting the one common, hard profile once would lose a quarter of the coverage."""
+    p, y, _ = draw(600)
+    random = np.random.default_rng(0)
+    rows = random.integers(600, size=5000)
+    with warning_codes():  # all are equally common, so one of each is a fair sample either way
+        assert ConformalPredictor().calibrate(p[rows], y[rows]).summary().rows <= 600
+    rows[:1250] = p[np.arange(600), y].argmin()
+    with pytest.raises(InputError, match="ids="):
+        ConformalPredictor().calibrate(p[rows], y[rows])
+
+
 def test_coverage_holds_for_a_new_person_however_many_rows_each_has():
     """Those who are easy to cover have many rows, so counting rows would cover 60% of people."""
     trials, hits = 300, 0

@@ -8,7 +8,13 @@ from scipy.special import expit, logit, softmax
 from simulated import draw, scores, warning_codes
 
 from faircover import ConformalPredictor, InputError, Rows, audit, compare
-from faircover.core.data.misreading import check_calibration, check_logits, check_unnamed, profiled
+from faircover.core.data.misreading import (
+    check_calibration,
+    check_log_odds,
+    check_logits,
+    check_unnamed,
+    profiled,
+)
 from faircover.core.data.schema import Columns
 
 P, Y, G = draw(3000)
@@ -97,15 +103,44 @@ def test_probabilities_given_as_logits_are_refused(table):
 def test_log_odds_near_the_unit_range_are_hardly_ever_refused():
     def check(seed):
         rng = np.random.default_rng(seed)
-        values = rng.normal(rng.random(), rng.choice([0.05, 0.15, 1]), 120)
+        values = rng.normal(rng.random(), rng.choice([0.05, 0.18, 1]), 120)
         second = torch.from_numpy(expit(values[:100]))
         labels = torch.from_numpy(rng.random(100)) < second
         rows = Rows(torch.stack([1 - second, second], 1), ("0", "1"), known_labels=labels.long())
-        check_calibration(rows, Columns(one_score=True), logits=True, named=False)
+        check_log_odds(rows)
         known = profiled(Columns(one_score=True), rows, True)
         check_logits(torch.from_numpy(values[100:, None]), known)
 
     assert refusals(check, ([seed] for seed in range(TRIALS))) <= TRIALS / 1000
+
+
+def test_a_batch_of_borderline_log_odds_is_served():
+    score, labels, _ = scores(20_000, shift=2)
+    predictor = ConformalPredictor(logits=True).calibrate(logit(score), labels)
+    predictor.predict(logit(score[(score > 0.5) & (score < 0.7)]))
+    for batch in np.array_split(np.sort(logit(score)), 80):
+        predictor.predict(batch)
+
+
+def test_small_batches_that_lack_a_rare_class_are_hardly_ever_refused():
+    rng, names = np.random.default_rng(0), tuple(map(str, range(20)))
+    table = rng.dirichlet(0.05 / np.arange(1, 21), 20_000)
+    old = Rows(torch.from_numpy(table[:1000]), names)
+    columns = profiled(Columns(names, tuple(range(20))), old, False)
+    batches = (torch.from_numpy(rng.choice(table, 50)) for _ in range(TRIALS))
+    assert refusals(check_unnamed, ((b, columns, names, False) for b in batches)) <= TRIALS / 1000
+
+
+def test_one_column_of_the_first_class_is_refused_and_a_frames_row_goes_by_name():
+    frame = pd.DataFrame({"p_yes": SCORE, "p_no": 1 - SCORE})
+    predictor = ConformalPredictor().calibrate(frame, np.where(OUTCOME, "yes", "no"))
+    for column in (frame.p_yes, frame[["p_yes"]]):
+        with pytest.raises(InputError, match="Give the column of 'no'"):
+            predictor.decide(column)
+    expected = predictor.decide(frame)
+    assert (predictor.decide(frame.p_no) == expected).all()
+    assert predictor.decide(frame.iloc[0, ::-1]) == expected[0] is not None
+    assert predictor.decide(pd.Series([0.99, 0.01], name="p_no")).tolist() == ["no", "yes"]
 
 
 def test_a_frames_stray_column_is_refused_and_a_rare_class_hardly_ever():

@@ -8,6 +8,8 @@ import sklearn
 from simulated import covered, fewest, most, warning_codes
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -344,3 +346,17 @@ def test_a_shallow_tree_asks_for_ids_to_break_its_ties():
         model.fit(X[["pay"]], y, sensitive_features=sex, ids=range(30_000))
     X, y, sex = people(5000, seed=1, names=(0, 1))
     assert (model.predict_set(X[["pay"]], sex, ids=range(5000)).sum(axis=1) == 1).mean() > 0.4
+
+
+def test_the_rows_of_fit_cannot_pass_an_audit_and_copies_need_ids():
+    X, y = make_classification(3000, flip_y=0.3, random_state=0)
+    sex, forest = np.arange(3000) % 2, RandomForestClassifier(10, random_state=0)
+    model = FairConformalClassifier(forest, random_state=0)
+    with warning_codes():
+        model.fit(X[:2000], y[:2000])
+    verdicts = ["inconclusive", "inconclusive", "pass"]
+    for rows, verdict in zip((slice(2000), slice(500), slice(2000, None)), verdicts, strict=True):
+        report = model.audit(X[rows], y[rows], sex[rows], min_coverage=0.8, accept_hollow=True)
+        assert (report.verdict, report.doubts) == (verdict, ["reused_rows"] * (verdict != "pass"))
+    with pytest.raises(InputError, match="comes 5 times"):
+        model.fit(X[:300].repeat(5, axis=0), y[:300].repeat(5))

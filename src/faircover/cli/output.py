@@ -42,6 +42,7 @@ _FLAGS = {
     "positive_labels=": "--positive-label",
     "reference_group=": "--reference-group",
     "missing_group=": "--missing-group",
+    "on_bad_row=": "--on-bad-row",
     "rows=": "--rows",
     "unlabelled_rows=": "--unlabelled-rows",
     "calibration_size=": "--calibration-size",

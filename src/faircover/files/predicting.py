@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from faircover.core.audit.auditor import Auditor
 from faircover.core.data.classes import NamedColumns
 from faircover.core.data.columns import fold
+from faircover.core.data.misreading import check_score_name
 from faircover.core.data.rows import Rows
 from faircover.core.data.schema import Schema
 from faircover.core.decisions import decisions_of, warn_unless_monotone
@@ -124,6 +125,7 @@ def _probability_columns(
 ) -> list[str]:
     if probability:
         require(len(schema.classes) == 2, "--probability is for a predictor of two classes")
+        check_score_name(probability, schema)
         return [table.find(probability, "--probability")]
     if schema.columns.one_score:
         for name in (*schema.columns.names, prefix + schema.classes[1]):

@@ -80,8 +80,7 @@ class WrittenSets:
             unsure = bool(strangers) or len(labels) > max(2, len(decided))
         else:  # nothing vouches for a decision, and a referral must not pass for one
             unused = marks - found[column].keys()
-            unsure = bool(unused) if self.refer_values else len(decided) > 2
-            unsure |= bool(of_referrals and unused and not self.refer_values)
+            unsure = len(decided) > 2 or bool(unused and (self.refer_values or of_referrals))
             unsure |= bool(missing_markers(strangers))
             unsure |= any(fold(text).startswith(_REFERRAL_WORDS) for text in strangers)
         require(

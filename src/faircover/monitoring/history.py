@@ -11,6 +11,7 @@ from faircover.core.audit.bounds import Array
 from faircover.core.audit.tally import Tally
 from faircover.core.data.columns import fold
 from faircover.core.data.copies import Copies, set_keys
+from faircover.core.data.groups import NOT_GIVEN
 from faircover.core.data.noise import probability_keys, text_keys, uniform
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import warn
@@ -47,6 +48,9 @@ class History:
         ungrouped = given["id"][(given["group"] == UNKNOWN) & (given["id"] != 0)]
         if earlier is None:
             return self._counted(name, rows, ungrouped)
+        if not earlier.order and not self.auditor.terms.pairing.separately:
+            # States of version 1 never counted a row without a group.
+            rows = rows[np.array([NOT_GIVEN not in v for v in self.groups.values])[rows["group"]]]
         earlier = replace(earlier, ungrouped=np.union1d(earlier.ungrouped, ungrouped))
         own = earlier.places_among(rows, self._marks(rows))
         if own is None and not earlier.order:
@@ -224,20 +228,24 @@ class History:
             self._plus(period, (before, pooled), self._tallies(rows[own])), recalled=rows
         )
 
-    def owners(self, ids: Array, labels: Array, name: str | None) -> Iterator[tuple[Period, Array]]:
-        """Each period, with a mask of the labels that are for it. A row that waits comes first."""
+    def owners(self, ids: Array, labels: Array, name: str | None) -> list[tuple[Period, Array]]:
+        """Each period, with the places of the labels that are for it."""
         periods = [p for p in self.periods.values() if name in (None, p.name)]
-        order, waits, has = np.argsort(ids), *np.zeros((2, len(ids)), int)
+        order, has = np.argsort(ids), np.zeros(len(ids), int)
         changes, excused, found = np.zeros(len(ids), bool), np.zeros(len(ids), bool), []
         for period in periods:
-            rows = period.recalled[among(period.recalled["id"], ids)]
-            rows = rows[rows["role"] != REPEAT]
-            places, bare = order[np.searchsorted(ids[order], rows["id"])], waiting(rows)
-            waits[places[bare]] += 1
+            every = period.recalled[among(period.recalled["id"], ids)]
+            rows = every[every["role"] != REPEAT]
+            require(
+                among(every["id"] ^ every["key"], rows["id"] ^ rows["key"]).all(),
+                f"an id has several rows in the period {period.name!r}, so its label alone does "
+                f"not say which it is for. {_SEND_AGAIN}",
+            )
+            places = order[np.searchsorted(ids[order], rows["id"])]
             has[places] += 1
             changes[places[rows["label"] != labels[places]]] = True
             excused |= among(ids, period.ungrouped) if len(period.ungrouped) else False
-            found.append((period, places, bare))
+            found += [(period, places)] * bool(len(places))
         unknown = (has == 0) & ~excused
         require(
             not unknown.any(),
@@ -247,12 +255,10 @@ class History:
             "are no longer recalled, give it again with all its labels",
         )
         require(
-            ((waits == 1) | (has < 2) | ~changes).all(),
+            ((has < 2) | ~changes).all(),
             "an id is in several periods: say which its label is for with period=",
         )
-        for period, places, bare in found:
-            if len(own := places[bare | (waits[places] == 0)]):
-                yield period, own
+        return found
 
     def name_of(self, given: Array) -> str | None:
         """That of the period which clearly has these rows already."""

@@ -54,7 +54,8 @@ def read_rows(
     kept = np.ones(count, bool)
     if auditor.skips_missing:
         table, lacking = skipping(table, auditor.terms.pairing.separately)
-        kept = ~lacking
+        # A cap on referrals is about all rows, and those without a group are often referred.
+        kept = ~lacking | bool(auditor.terms.max_referral)
     if not kept.all():
         warn("skipped_rows", "rows without a group were left out")
     if kept.any():

@@ -64,6 +64,8 @@ def _read(name: str) -> Time | None:
         if not dated:
             return None
         numbers.insert(1, month)
+    if re.fullmatch(r"0[1-9]\d\d(\d\d)?", name):
+        return None  # a month before its year, as in 0126
     if not (dated or len(numbers) == 1) or not _MONTHS.keys().isdisjoint(words):
         return None
     if not words and len(numbers) == 3:

@@ -13,6 +13,7 @@ from faircover.core.data.bands import band_names, cuts_for
 from faircover.core.data.classes import NamedColumns
 from faircover.core.data.columns import fold
 from faircover.core.data.inputs import RANGE_SLACK, sum_slack
+from faircover.core.data.misreading import check_score_name
 from faircover.core.decisions import exact_cutoffs
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.formula import Term
@@ -87,6 +88,7 @@ def _threshold_table(fitted: Calibration) -> ThresholdTable:
 def _score_columns(fitted: Calibration, prefix: str, probability: str | None) -> list[str]:
     classes, layout = fitted.schema.classes, fitted.schema.columns
     require(not probability or len(classes) == 2, "probability= is for a predictor of two classes")
+    check_score_name(probability or None, fitted.schema)
     if probability or layout.one_score:
         return [probability or next(iter(layout.names), prefix + classes[1])]
     return [prefix + name for name in classes]

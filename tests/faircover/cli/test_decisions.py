@@ -52,6 +52,21 @@ def test_an_unknown_word_for_a_referral_is_refused(lender, flag, denials):
     assert lender(f"{audit} --refer-value UW --class yes --class no").status == 1
 
 
+def test_a_second_word_for_a_referral_is_no_class(lender):
+    word = pl.when(pl.col("sex") == "f").then(pl.lit("UW")).otherwise(pl.lit("review"))
+    pl.read_csv("decided.csv").select("sex", d=pl.col("decision").fill_null(word)).write_csv(
+        "d.csv"
+    )
+    audit = "audit d.csv --decision-column d --group sex --refer-value review"
+    assert [lender(line).status for line in (audit, f"{audit} --refer-value UW")] == [2, 0]
+
+
+def test_a_row_without_its_group_is_refused_with_a_remedy_that_works(lender):
+    Path("rows.csv").write_text("score,sex\n0.9,f\n0.9,\n")
+    assert "--on-bad-row" in lender("predict p.json rows.csv --out out.csv").err
+    assert lender("predict p.json rows.csv --out out.csv --on-bad-row refer").status == 0
+
+
 def test_a_label_that_is_no_decision_is_refused_until_it_is_named(lender):
     random = np.random.default_rng(0)
     sex, label = random.choice(["f", "m"], 4000), random.integers(2, size=4000)
@@ -126,6 +141,7 @@ def test_the_user_names_the_words_that_are_missing_and_those_that_are_not(lender
     )
     refused = lender(calibrate)
     assert (refused.status, "--not-missing" in refused.err) == (2, True)
+    assert "has 'unknown'" in lender(f"{calibrate} --missing NA --missing Unkown").err
     skip = "--missing unknown --missing-group skip"
     assert lender(f"{calibrate} {skip}").status == 2
     assert list(lender(f"{calibrate} {skip} --missing NA").json["groups"]) == ["f", "m"]

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulated import scores
 
-from faircover import InputError, Monitor
+from faircover import ConformalPredictor, InputError, Monitor
 from faircover.files.options import ReadOptions
 from faircover.monitoring import history
 from faircover.monitoring.log import monitor_file
@@ -158,8 +158,34 @@ def test_an_id_that_waits_in_two_periods_needs_its_period(predictor):
     with pytest.raises(InputError, match="say which"):
         monitor.add_labels(Y, IDS)
     monitor.add_labels(Y, IDS, period="2026-1")
-    monitor.add_labels(Y[:10], IDS[:10])
+    with pytest.raises(InputError, match="say which"):  # January's again, or February's?
+        monitor.add_labels(Y, IDS)
+    monitor.add_labels(Y[:10], IDS[:10], period="2026-02")
     assert [period.labelled for period in monitor.periods.values()] == [400, 10]
+
+
+@pytest.mark.filterwarnings("ignore:rows of one person")
+def test_a_label_alone_is_refused_for_an_id_with_several_rows(predictor):
+    monitor = Monitor(predictor)
+    monitor.update(SCORE, None, G, ids=IDS % 200)
+    with pytest.raises(InputError, match="several rows"):
+        monitor.add_labels(Y[:200], IDS[:200])
+
+
+@pytest.mark.filterwarnings("ignore::faircover.FaircoverWarning")
+def test_a_cap_on_referrals_counts_the_rows_that_have_no_group():
+    predictor = ConformalPredictor(0.05, strategy="per_group").calibrate(*scores(4000))
+    score, labels, groups = scores(4000, seed=1)
+    groups = only(groups, np.arange(4000) % 4 > 0)
+    terms = {"missing_group": "skip", "max_referral": 0.48}
+    terms |= {"metrics": "referral_parity", "closeness": 0.4}
+    monitor = Monitor(predictor, **terms)
+    assert [alarm["check"] for alarm in monitor.update(score, labels, groups)] == ["referral_share"]
+    report = predictor.audit(score, labels, groups, **terms)
+    assert report.referral_share < 0.48
+    assert report.gates["referral_share"]["verdict"] == "fail"
+    gap = monitor.report().periods[0]["gaps"]["referral_parity"]
+    assert gap == pytest.approx(report.metrics["referral_parity"]["gap"])
 
 
 def test_no_label_is_lost_with_rows_that_are_no_longer_recalled(predictor, monkeypatch):

@@ -45,6 +45,10 @@ def test_the_levels_of_all_looks_windows_and_checks_add_up_to_the_stated_one(
     unlucky = beta.cdf(monitor.report().checks[0]["limit"], 0.9 * 2001, 0.1 * 2001)
     assert unlucky > 0.01
     assert sum(levels) == pytest.approx((0.1 - unlucky) * sum(map(look_share, range(1, 11))))
+    levels.clear()
+    score, labels, groups = period(3, 100)
+    monitor.update(score, 1 - labels, groups, period="4")  # a correction tests two ends
+    assert sum(levels) == pytest.approx((0.1 - unlucky) / 2 * look_share(11))
 
 
 def counted(monitor, name, rows, referred, missed):

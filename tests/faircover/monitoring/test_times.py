@@ -153,6 +153,13 @@ def test_a_log_of_one_doubtful_date_is_refused_and_leaves_nothing(predictor, tmp
     assert (monitor.periods, monitor.groups.values) == ({}, [])
 
 
+def test_a_month_before_its_year_is_not_sorted_as_a_number():
+    names = ["1125", "1225", "0126"]
+    with pytest.raises(InputError, match="period_format="):
+        Calendar().ordered([], names)
+    assert Calendar("%m%y").ordered([], names[::-1]) == names
+
+
 def test_a_period_that_comes_late_joins_the_evidence_of_later_ones(predictor):
     """Each month alone is too little for an alarm."""
     score, labels = np.full(400, 0.99), (np.arange(400) >= 57).astype(int)
