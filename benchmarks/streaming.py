@@ -72,7 +72,7 @@ def main() -> None:
         folder = Path(name)
         write_table(folder / "calibration.csv", generate(10_000))
         held_out = read_held_out(folder / "calibration.csv", label="label", groups=["group"])
-        predictor = calibrate_file(ConformalPredictor(strategy="per_group"), held_out)
+        predictor = calibrate_file(ConformalPredictor(0.1, "aps", "per_group"), held_out)
         predictor.save(folder / "predictor.json")
         for suffix in FORMATS:
             for rows in sizes:

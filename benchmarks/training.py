@@ -89,7 +89,7 @@ def measure(train: Training, data: NodeData, seeds: int) -> list[float]:
         for draw in range(SPLITS):
             order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(draw))
             calibration, test = order.chunk(2)
-            predictor = ConformalPredictor(alpha=0.1, seed=draw)
+            predictor = ConformalPredictor(0.1, "aps", seed=draw)
             predictor.calibrate(probabilities[calibration], labels[calibration])
             sets = predictor.predict(probabilities[test]).double()
             coverage = float(sets.gather(1, labels[test, None]).mean())

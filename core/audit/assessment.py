@@ -137,14 +137,16 @@ def without_passes(content: dict[str, Any], doubts: Sequence[str]) -> dict[str, 
 
     if not doubts or not _verdict(content["metrics"], content["gates"]):
         return content
-    metrics, gates = (
-        {k: doubted(e) for k, e in content[key].items()} for key in ("metrics", "gates")
-    )
+    metrics = {name: doubted(entry) for name, entry in content["metrics"].items()}
+    gates = content["gates"]
+    if set(doubts) != {"skipped_rows"}:  # gates count those rows too
+        gates = {name: doubted(entry) for name, entry in gates.items()}
     return content | {
         "metrics": metrics,
         "gates": gates,
         "verdict": _verdict(metrics, gates),
         "doubts": [*content["doubts"], *doubts],
+        "binding": content["binding"] if content["verdict"] != PASS else None,
     }
 
 

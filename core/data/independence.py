@@ -91,7 +91,7 @@ def independent(rows: Rows) -> Rows:
     content = np.column_stack([rows.probabilities.cpu().numpy(), _kinds(rows)])
     _, firsts, counts = np.unique(content, return_index=True, return_counts=True, axis=0)
     if (divisor := np.gcd.reduce(counts)) > 1:
-        kept = firsts.repeat(counts // divisor)
+        firsts = firsts.repeat(counts // divisor)
     else:
         # They may be honest ties after all. Counting each once is right even then, but only if
         # they are about equally common, as in a sample drawn with replacement.
@@ -101,13 +101,12 @@ def independent(rows: Rows) -> Rows:
             "group, and a promise needs each person once. Say who is who with ids=, such as row "
             "numbers if each row is another person",
         )
-        kept = firsts
     warn(
         "one_row_each",
-        f"{len(rows) - len(kept):,} of {len(rows):,} rows are copies of another, with its label "
+        f"{len(rows) - len(firsts):,} of {len(rows):,} rows are copies of another, with its label "
         "and group, and were left out. If each row is another person or case, say so with ids=",
     )
-    return rows.take(torch.from_numpy(kept).to(rows.probabilities.device))
+    return rows.take(torch.from_numpy(firsts).to(rows.probabilities.device))
 
 
 def _count_copies(sample: Rows) -> Copies | None:

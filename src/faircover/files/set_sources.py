@@ -1,13 +1,14 @@
 """Where a table's sets come from: its own columns, its decisions, or a predictor."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from faircover.core.data.classes import MAX_CLASSES
+from faircover.core.data.classes import MAX_CLASSES, two_classes
 from faircover.core.data.columns import as_text, factorize, fold, missing_markers, natural_order
 from faircover.core.decisions import decision_sets, referral_marks
 from faircover.core.errors import InputError, require
@@ -90,7 +91,10 @@ class WrittenSets:
             + ". Name what marks a referral there with --refer-value, a word for no label with "
             "--missing, or the classes with --class. Decisions and labels must use the same names",
         )
-        return natural_order((decided | labels).values())
+        classes = natural_order((decided | labels).values())
+        with suppress(InputError):  # nobody may have got the other of a usual pair, such as no
+            return list(two_classes(classes)) if len(classes) == 1 else classes
+        return classes
 
 
 class JudgedSets:

@@ -52,6 +52,16 @@ def test_an_unknown_word_for_a_referral_is_refused(lender, flag, denials):
     assert lender(f"{audit} --refer-value UW --class yes --class no").status == 1
 
 
+def test_decisions_of_which_none_is_a_denial_can_be_audited(lender):
+    pl.read_csv("decided.csv").select("sex", d=pl.col("decision").replace("no", None)).write_csv(
+        "d.csv"
+    )
+    assert lender("audit d.csv --decision-column d --group sex --json").json["classes"] == [
+        "no",
+        "yes",
+    ]
+
+
 def test_a_second_word_for_a_referral_is_no_class(lender):
     word = pl.when(pl.col("sex") == "f").then(pl.lit("UW")).otherwise(pl.lit("review"))
     pl.read_csv("decided.csv").select("sex", d=pl.col("decision").fill_null(word)).write_csv(

@@ -99,7 +99,7 @@ def test_no_certificate_or_warning_tells_the_label_of_a_group_of_one(cli, people
     ).status
     for path in ("model/model.json", "p.json"):
         lines = {line.strip(" ,") for line in Path(path).read_text().splitlines() if SEX in line}
-        assert any("has under 5 rows" in line for line in lines)
+        assert any("has fewer than 5 rows" in line for line in lines)
         assert not any("where it is true" in line or line == f'"{SEX}": 0' for line in lines)
 
 
