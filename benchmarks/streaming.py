@@ -17,11 +17,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
-from faircover.core.predictor import ConformalPredictor
 from faircover.files.auditing import audit_file
 from faircover.files.formats.suffixes import write_table
 from faircover.files.held_out import calibrate_file, read_held_out
 from faircover.files.predicting import predict_file
+from faircover.predictor.conformal import ConformalPredictor
 
 CLASSES = ("a", "b", "c", "d")
 FORMATS = ("csv", "csv.gz", "parquet")

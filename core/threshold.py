@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 from torch import Tensor
 
-from faircover.core.disclosure import FEWEST_SHOWN
 from faircover.core.warnings import WarningText
+from faircover.core.wording import FEWEST_SHOWN
 
 
 def conformal_rank(rows: int, alpha: float) -> int:

@@ -4,6 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+FEWEST_SHOWN = 5
+"""A shared file gives no figure, and names no category, that rests on fewer rows."""
+
+
+def is_small(rows: float) -> bool:
+    return 0 < rows < FEWEST_SHOWN
+
 
 def listed(names: Sequence[str], most: int = 20) -> str:
     """Names for a message, cut short when there are many or they are long."""

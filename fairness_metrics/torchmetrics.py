@@ -16,16 +16,16 @@ from torch import Tensor
 from torchmetrics import Metric
 from xxhash import xxh3_64_hexdigest
 
-from faircover.core.audit.comparison import Comparison, list_comparisons, positive_positions
-from faircover.core.audit.contrast import Counts, Difference
-from faircover.core.audit.figures import headline_figures
-from faircover.core.audit.tally import Tally
+from faircover.auditing.figures import headline_figures
 from faircover.core.data.classes import numbered_classes
 from faircover.core.data.columns import first_row
-from faircover.core.data.inputs import as_sets
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.metric import FairnessMetric
+from faircover.core.rates.comparison import Comparison, list_comparisons, positive_positions
+from faircover.core.rates.contrast import Counts, Difference
+from faircover.core.rates.tally import Tally
 from faircover.core.registry import registry
+from faircover.inputs.arrays import as_sets
 
 
 class TalliedMetric(Metric):

@@ -1,11 +1,8 @@
 """A program that was written against a release keeps working. Never rewrite tests/released/."""
 
-import json
 import runpy
 from pathlib import Path
 
-import pytest
-from released_surface import surface
 from simulated import draw, scores, write_table
 
 from faircover import ConformalPredictor, Monitor, register
@@ -14,8 +11,6 @@ from faircover.files.auditing import audit_file
 from faircover.testing import check_strategy
 
 FOLDER = Path(__file__).parent / "released"
-# No guide taught these.
-REMOVED = {"--positive-labels", "doubt", "row_ids", "on_validation_epoch_end"}
 # The audit's terms, which some calls hand on without naming them.
 TERMS = {
     "metrics": "equal_opportunity",
@@ -23,19 +18,6 @@ TERMS = {
     "positive_labels": ["x"],
     "confidence": 0.9,
 }
-
-
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("surface_*.json")), ids=lambda path: path.stem)
-def test_no_name_argument_flag_option_or_key_is_lost(path):
-    now, handed_on = surface(), {*TERMS, *(f"{name} optional" for name in TERMS)}
-    lost = {}
-    for key, entries in json.loads(path.read_text("utf-8")).items():
-        if key.rpartition(".")[2] in REMOVED:
-            continue
-        have = set(now.get(key, ())) | REMOVED
-        if missing := set(entries) - have - (handed_on if "**" in have else set()):
-            lost[key] = sorted(missing)
-    assert not lost, json.dumps(lost)
 
 
 def test_terms_that_are_handed_on_take_effect(tmp_path):

@@ -21,7 +21,6 @@ from faircover.core.data.columns import (
     missing_markers,
 )
 from faircover.core.errors import InputError, RowError, require
-from faircover.core.frontend import frontend
 
 MAX_CLASSES = 10_000
 _BITS = {"false": "0", "true": "1"}
@@ -69,7 +68,7 @@ def column_classes(table: Any) -> tuple[str, ...] | None:
         return None
     if columns == [f"column_{number}" for number in range(len(columns))]:  # polars' default
         return None
-    for prefix in frontend.column_prefixes:
+    for prefix in ("p_", "in_"):
         if all(str(column).startswith(prefix) for column in columns):
             return class_names([column.removeprefix(prefix) for column in columns])
     return class_names(columns)

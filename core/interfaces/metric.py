@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from faircover.core.audit.contrast import Contrast, Difference
+from faircover.core.rates.contrast import Contrast, Difference
 
 
 class FairnessMetric(ABC):

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from faircover.core.audit.criterion import Criterion
 from faircover.core.errors import require
+from faircover.core.rates.criterion import Criterion
 from faircover.core.wording import percent
 
 # For each kind of coverage: its name in tables, where it holds, and what it leaves open.

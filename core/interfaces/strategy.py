@@ -7,12 +7,12 @@ from typing import Any
 
 from torch import Tensor
 
-from faircover.core.audit.criterion import Criterion
 from faircover.core.data.groups import Grouping
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError
 from faircover.core.interfaces.promise import Claim, Promise
 from faircover.core.interfaces.score import Score
+from faircover.core.rates.criterion import Criterion
 from faircover.core.wording import percent
 
 

@@ -5,11 +5,6 @@ from typing import Any
 
 import lazy_loader
 
-from faircover.core.frontend import frontend as _frontend
-
-_frontend.presenter = "faircover.reporting.presenter"
-_frontend.column_prefixes = ("p_", "in_")
-
 # Each name of __init__.pyi is imported when first used, so that `faircover --help` loads no torch.
 _find, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

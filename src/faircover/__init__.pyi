@@ -1,11 +1,7 @@
-from .core.audit.auditor import Auditor, audit
-from .core.audit.contrast import Contrast, Counts, Difference, MeanDifference
-from .core.audit.criterion import Criterion
-from .core.audit.report import AuditReport
+from .auditing.auditor import Auditor, audit
+from .auditing.report import AuditReport
 from .core.data.groups import Groups
 from .core.data.rows import Graph, Rows
-from .core.data.unlabelled import Unlabelled
-from .core.decisions import decision_sets
 from .core.errors import FaircoverWarning, InputError, PluginError
 from .core.interfaces.backend import Backend, Split, TrainingData, TrainingSettings
 from .core.interfaces.dataset import Dataset, NodeData
@@ -13,16 +9,20 @@ from .core.interfaces.metric import FairnessMetric, SetMetric
 from .core.interfaces.promise import Claim, Promise
 from .core.interfaces.score import Score
 from .core.interfaces.strategy import Goal, Strategy
-from .core.predictor import ConformalPredictor
+from .core.rates.contrast import Contrast, Counts, Difference, MeanDifference
+from .core.rates.criterion import Criterion
 from .core.registry import register, resolve
 from .core.registry.hooks import Plugin, hookimpl
 from .core.threshold import conformal_threshold
 from .experiments.compare import compare
 from .experiments.run import run
 from .experiments.studies.study import study
+from .inputs.unlabelled import Unlabelled
 from .monitoring.monitor import Monitor
 from .monitoring.report import MonitorReport
 from .plugins.backends.own_module.backend import ModuleBackend
+from .predictor.conformal import ConformalPredictor
+from .predictor.decisions import decision_sets
 from .reporting.page import write_page
 from .serving.model import SavedModel
 from .serving.saving import load_model

@@ -1,15 +1,8 @@
-from .core.audit.bounds import Array, beta_exceedance, clopper_pearson
-from .core.audit.comparison import Comparison
-from .core.audit.contrast import ROUNDING, Contrast, Counts, Difference, MeanDifference
-from .core.audit.criterion import Criterion
-from .core.audit.pairing import Pairing, Partition
-from .core.audit.tally import Tally
-from .core.audit.verdict import round_up
+from .auditing.verdict import round_up
 from .core.data.columns import as_text, factorize, fold
 from .core.data.groups import Grouping, Groups
 from .core.data.noise import text_keys
 from .core.data.rows import Graph, Rows
-from .core.disclosure import is_small
 from .core.errors import FaircoverWarning, InputError, PluginError, require
 from .core.interfaces.backend import (
     Backend,
@@ -25,12 +18,18 @@ from .core.interfaces.metric import FairnessMetric, SetMetric
 from .core.interfaces.promise import Claim, Promise
 from .core.interfaces.score import Score, as_thresholds
 from .core.interfaces.strategy import Goal, Strategy, ThresholdTable
+from .core.rates.bounds import Array, beta_exceedance, clopper_pearson
+from .core.rates.comparison import Comparison
+from .core.rates.contrast import ROUNDING, Contrast, Counts, Difference, MeanDifference
+from .core.rates.criterion import Criterion
+from .core.rates.pairing import Pairing, Partition
+from .core.rates.tally import Tally
 from .core.registry import register, resolve
 from .core.registry.hooks import Plugin, hookimpl
 from .core.registry.ranges import require_at_least, require_positive, require_rate, require_share
 from .core.threshold import conformal_rank, conformal_threshold, rows_needed, threshold_warnings
 from .core.warnings import WarningText, first_few
-from .core.wording import counted, listed
+from .core.wording import counted, is_small, listed
 from .plugins.backends.bases.classifier import NodeClassifier, cross_entropy
 from .plugins.backends.bases.embedding import EmbeddingBackend
 from .plugins.backends.bases.neural import NeuralBackend

@@ -31,24 +31,24 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, has_fit_parameter
 from xxhash import xxh3_64_intdigest
 
-from faircover.core.audit.assessment import without_passes
-from faircover.core.audit.auditor import Auditor
-from faircover.core.audit.criterion import Closeness
-from faircover.core.audit.report import AuditReport
-from faircover.core.data.alignment import check_row_order
-from faircover.core.data.bands import Bands
+from faircover.auditing.assessment import without_passes
+from faircover.auditing.auditor import Auditor
+from faircover.auditing.report import AuditReport
 from faircover.core.data.columns import as_column, factorize
-from faircover.core.data.copies import Copies
-from faircover.core.data.fingerprint import Fingerprint, Reuse
 from faircover.core.data.groups import group_columns
-from faircover.core.data.inputs import as_id_keys
 from faircover.core.data.noise import text_keys
 from faircover.core.data.rows import Rows
-from faircover.core.data.unlabelled import Unlabelled
-from faircover.core.decisions import warn_unless_monotone
 from faircover.core.errors import require
-from faircover.core.predictor import ConformalPredictor
+from faircover.core.rates.criterion import Closeness
 from faircover.core.warnings import WarningText, collecting, issue
+from faircover.inputs.alignment import check_row_order
+from faircover.inputs.arrays import as_id_keys
+from faircover.inputs.bands import Bands
+from faircover.inputs.copies import Copies
+from faircover.inputs.fingerprint import Fingerprint, Reuse
+from faircover.inputs.unlabelled import Unlabelled
+from faircover.predictor.conformal import ConformalPredictor
+from faircover.predictor.decisions import warn_unless_monotone
 
 __all__ = ["FairConformalClassifier"]
 

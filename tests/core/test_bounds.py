@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import beta, binom, binomtest
 
 from faircover import Contrast, Counts, Difference
-from faircover.core.audit.bounds import beta_exceedance, clopper_pearson
+from faircover.core.rates.bounds import beta_exceedance, clopper_pearson
 from faircover.fairness_metrics.disparate_impact import Ratio
 
 CONTRASTS = pytest.mark.parametrize("contrast", [Difference(), Ratio()], ids=type)

@@ -13,8 +13,8 @@ import torch
 from simulated import keeps, trials_for
 
 from faircover import ConformalPredictor, Criterion, Groups, Rows
-from faircover.core.audit.tally import Tally
 from faircover.core.data.noise import text_keys
+from faircover.core.rates.tally import Tally
 
 METRICS = (
     "demographic_parity",

@@ -12,7 +12,7 @@ import numpy as np
 from simulated import draw
 
 from faircover import ConformalPredictor, Unlabelled
-from faircover.core.saving.calibration import PREDICTOR
+from faircover.predictor.saving import PREDICTOR
 
 FOLDER = Path(__file__).parents[1] / "core" / "released"
 PARITY = {"metric": "demographic_parity", "closeness": 0.15}

@@ -22,7 +22,7 @@ WHOLE = ("faircover", "faircover.plots", "faircover.lightning", "faircover.testi
 # Further paths that a release's manual or docstrings have named.
 NAMED = {
     "faircover.core.groups": ["Groups"],
-    "faircover.core.predictor": ["ConformalPredictor"],
+    "faircover.predictor.conformal": ["ConformalPredictor"],
     "faircover.core.registry": ["resolve"],
     "faircover.files.auditing": ["audit_file"],
     "faircover.files.graphs": ["from_tables"],

@@ -80,8 +80,8 @@ def audit(
     check_outputs([html], [file, predictor])
     heading = o.heading(html, outcome, title=title, period=period, owner=owner)
 
-    from faircover.core.predictor import ConformalPredictor
     from faircover.files.auditing import audit_file
+    from faircover.predictor.conformal import ConformalPredictor
 
     with working() as progress:
         report = audit_file(

@@ -62,9 +62,9 @@ def calibrate(
     check_outputs([out], [file, unlabelled])
     check_kind(out, DOCUMENT)
 
-    from faircover.core.predictor import ConformalPredictor
     from faircover.experiments.price import priced_summary
     from faircover.files.held_out import calibrate_file, read_held_out
+    from faircover.predictor.conformal import ConformalPredictor
 
     with working() as progress:
         positives = positive_label or None

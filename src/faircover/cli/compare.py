@@ -117,8 +117,8 @@ def _write_files(report: "CompareReport", plot: Path | None, folder: OutFolder |
     if not (plot or folder):
         return
     from faircover import plots
-    from faircover.core.saving.document import write_document
     from faircover.reporting.spreadsheet import write_records
+    from faircover.storage.document import write_document
 
     if folder:
         with folder.writing(_REPORT) as path:

@@ -34,9 +34,9 @@ def export(
     """
     check_outputs([out], [predictor])
 
-    from faircover.core.predictor import ConformalPredictor
-    from faircover.core.saving.atomic import atomic_path
+    from faircover.predictor.conformal import ConformalPredictor
     from faircover.serving.sql import to_sql
+    from faircover.storage.atomic import atomic_path
 
     loaded = ConformalPredictor.load(predictor)
     sql = to_sql(

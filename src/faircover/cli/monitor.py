@@ -73,11 +73,11 @@ def monitor(
     check_outputs([html, state], [file, predictor])
     heading = o.heading(html, outcome, title=title, owner=owner)
 
-    from faircover.core.predictor import ConformalPredictor
     from faircover.files.columns.group_columns import split_bands
     from faircover.monitoring.log import monitor_file
     from faircover.monitoring.monitor import Monitor
     from faircover.monitoring.state import locked
+    from faircover.predictor.conformal import ConformalPredictor
 
     columns, bands = split_bands(group or ())
     terms: dict[str, Any] = {

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from faircover.cli.streams import read_together
 from faircover.core.errors import FaircoverWarning
-from faircover.core.report import Report
 from faircover.core.warnings import WarningText, warnings_in
 from faircover.files.outputs import check_outputs as check_outputs
 from faircover.reporting.blocks import Block, coded, printable, warning_lines
+from faircover.results import Report
 
 AnyReport = TypeVar("AnyReport", bound=Report)
 

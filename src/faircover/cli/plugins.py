@@ -14,8 +14,8 @@ from faircover.core.errors import PluginError, require
 from faircover.core.registry.discovery import Offer
 from faircover.core.registry.lookup import KINDS, registry
 from faircover.core.registry.options import normalize, option_text, parameters
-from faircover.core.report import Report
 from faircover.reporting.blocks import Block, Table
+from faircover.results import Report
 
 
 class PluginListing(Report):

@@ -9,8 +9,8 @@ from faircover.cli import options as o
 from faircover.cli import predict_nodes as graph
 from faircover.cli.output import check_outputs, emit, working
 from faircover.core.errors import InputError, require
-from faircover.core.report import Report
 from faircover.core.warnings import warning_fields
+from faircover.results import Report
 
 
 def predict(
@@ -68,8 +68,8 @@ def predict(
 
     from dataclasses import asdict
 
-    from faircover.core.predictor import ConformalPredictor
     from faircover.files.predicting import predict_file
+    from faircover.predictor.conformal import ConformalPredictor
 
     with working() as progress:
         loaded = ConformalPredictor.load(predictor)

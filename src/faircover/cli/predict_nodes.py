@@ -7,9 +7,9 @@ from typer import Option
 
 from faircover.cli.output import check_outputs, emit, working
 from faircover.core.errors import InputError, require
-from faircover.core.report import Report
 from faircover.core.warnings import warning_fields
 from faircover.files.options import ReadOptions
+from faircover.results import Report
 
 Nodes = Annotated[Path | None, Option(help="For a saved model: the table of all nodes.")]
 Edges = Annotated[Path | None, Option(help="Their edges: two columns of ids.")]

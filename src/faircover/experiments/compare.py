@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from faircover.core.audit.checks import HOLLOW
-from faircover.core.audit.comparison import resolve_metrics
-from faircover.core.audit.criterion import check_closeness
-from faircover.core.data.assemble import labelled_rows, read_columns
+from faircover.auditing.checks import HOLLOW
 from faircover.core.data.classes import class_names
 from faircover.core.data.columns import as_text
-from faircover.core.data.intake import Intake
 from faircover.core.data.rows import Rows
-from faircover.core.decisions import default_score
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
+from faircover.core.rates.comparison import resolve_metrics
+from faircover.core.rates.criterion import check_closeness
 from faircover.core.registry import registry
 from faircover.core.warnings import (
     WarningText,
@@ -36,6 +33,9 @@ from faircover.experiments.evaluation import SET_SHARES, Evaluation
 from faircover.experiments.method import Method, Resampling
 from faircover.experiments.planning import about_pilot, advise, list_resamplings
 from faircover.experiments.resampling import one_of_each_code
+from faircover.inputs.assemble import labelled_rows, read_columns
+from faircover.inputs.intake import Intake
+from faircover.predictor.decisions import default_score
 
 DEFAULT_CLOSENESS = (0.05, 0.1, 0.2)
 _BY_GROUP = ("coverage", "mean_size", *SET_SHARES)

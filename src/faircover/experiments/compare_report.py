@@ -2,8 +2,8 @@
 
 from typing import Any, Self
 
-from faircover.core.audit.conclusion import label_scope
-from faircover.core.report import Report
+from faircover.auditing.conclusion import label_scope
+from faircover.results import Report
 
 
 class CompareReport(Report):

@@ -11,14 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from faircover.core.audit.assessment import without_passes
-from faircover.core.audit.bounds import Array
-from faircover.core.audit.comparison import Comparison
-from faircover.core.audit.contrast import ROUNDING, Difference
-from faircover.core.audit.tally import Tally
-from faircover.core.audit.verdict import INCONCLUSIVE, PASS, overall_verdict
+from faircover.auditing.assessment import without_passes
+from faircover.auditing.verdict import INCONCLUSIVE, PASS, overall_verdict
 from faircover.core.data.rows import Rows
 from faircover.core.interfaces.backend import Progress, no_progress
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.comparison import Comparison
+from faircover.core.rates.contrast import ROUNDING, Difference
+from faircover.core.rates.tally import Tally
 from faircover.core.warnings import warning_fields, warnings_in
 from faircover.experiments import gaps
 from faircover.experiments.method import Method, Resampling

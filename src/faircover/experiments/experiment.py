@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from faircover.core.audit.comparison import positive_positions
 from faircover.core.data.rows import Rows
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Backend, Progress, Split, TrainingSettings
 from faircover.core.interfaces.dataset import NodeData
+from faircover.core.rates.comparison import positive_positions
 from faircover.core.warnings import WarningText, first_few, warning_fields, warnings_in
 from faircover.experiments.evaluation import Evaluation, as_hollow
 from faircover.experiments.method import Method, Resampling

@@ -8,18 +8,18 @@ import numpy as np
 from scipy.special import ndtri
 from torch import Tensor
 
-from faircover.core.audit.bounds import Array
-from faircover.core.audit.comparison import (
+from faircover.auditing.figures import headline_figures
+from faircover.core.data.rows import Rows
+from faircover.core.errors import InputError
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.comparison import (
     Comparison,
     list_comparisons,
     positive_positions,
     resolve_metrics,
 )
-from faircover.core.audit.contrast import Counts, Difference
-from faircover.core.audit.figures import headline_figures
-from faircover.core.audit.tally import Tally
-from faircover.core.data.rows import Rows
-from faircover.core.errors import InputError
+from faircover.core.rates.contrast import Counts, Difference
+from faircover.core.rates.tally import Tally
 from faircover.core.registry import registry
 from faircover.core.wording import number
 from faircover.experiments.row_values import RowValues

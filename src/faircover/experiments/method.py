@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from faircover.core.audit.auditor import Auditor
-from faircover.core.audit.comparison import resolve_metrics
-from faircover.core.audit.criterion import Closeness
-from faircover.core.decisions import default_score
+from faircover.auditing.auditor import Auditor
 from faircover.core.errors import require
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
-from faircover.core.predictor import ConformalPredictor
+from faircover.core.rates.comparison import resolve_metrics
+from faircover.core.rates.criterion import Closeness
 from faircover.core.registry import registry
+from faircover.predictor.conformal import ConformalPredictor
+from faircover.predictor.decisions import default_score
 
 BASELINE = "marginal"
 

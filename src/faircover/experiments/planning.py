@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from faircover.core.audit.verdict import round_up
+from faircover.auditing.verdict import round_up
 from faircover.core.data.rows import Rows
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Progress

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from faircover.core.data.rows import Rows
-from faircover.core.predictor import ConformalPredictor
-from faircover.core.summary import CalibrationSummary
 from faircover.experiments.gaps import every_metric_gap
 from faircover.experiments.method import BASELINE
+from faircover.predictor.conformal import ConformalPredictor
+from faircover.predictor.summary import CalibrationSummary
 
 
 def priced_summary(predictor: ConformalPredictor, rows: Rows) -> CalibrationSummary:

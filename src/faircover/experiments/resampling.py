@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faircover.core.audit.bounds import Array
-from faircover.core.audit.comparison import Comparison
 from faircover.core.data.rows import Rows
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.interfaces.score import Score
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.comparison import Comparison
 from faircover.core.warnings import code_of, collecting, first_few, reworded, warnings_in
 from faircover.experiments.gaps import figures
 from faircover.experiments.method import Method, Resampling

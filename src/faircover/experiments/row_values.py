@@ -7,10 +7,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from faircover.core.audit.bounds import Array
-from faircover.core.audit.comparison import Comparison
-from faircover.core.audit.tally import Outcomes, Tally
 from faircover.core.data.rows import Rows
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.comparison import Comparison
+from faircover.core.rates.tally import Outcomes, Tally
 
 
 @dataclass(frozen=True)

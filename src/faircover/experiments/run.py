@@ -6,12 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from faircover.core.audit.criterion import Closeness
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Backend, Progress, TrainingSettings
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
-from faircover.core.saving.document import write_document
+from faircover.core.rates.criterion import Closeness
 from faircover.core.warnings import collecting, reworded
 from faircover.experiments.experiment import Experiment, check_before_training
 from faircover.experiments.inputs import as_backend, input_notes, load_data, model_name
@@ -24,6 +23,7 @@ from faircover.files.out_folder import REPORT, OutFolder
 from faircover.files.pyg import group_attribute
 from faircover.plugins.backends.ranks import is_main_process
 from faircover.serving.saving import check_before_saving, save_model
+from faircover.storage.document import write_document
 
 
 def run(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from faircover.core.audit.report import AuditReport
+from faircover.auditing.report import AuditReport
 
 
 class RunReport(AuditReport):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from faircover.core.audit.bounds import Array
 from faircover.core.data.rows import Rows
+from faircover.core.rates.bounds import Array
 from faircover.core.warnings import WarningText
 from faircover.core.wording import counted, number
 

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from faircover.core.data.groups import Groups
-from faircover.core.data.inputs import as_id_keys, as_probabilities
 from faircover.core.data.rows import Graph, Rows
 from faircover.core.errors import InputError, PluginError, require
 from faircover.core.interfaces.backend import Backend, Split, TrainingData, TrainingSettings
 from faircover.core.interfaces.dataset import NodeData
 from faircover.core.warnings import collecting
+from faircover.inputs.arrays import as_id_keys, as_probabilities
 
 
 @dataclass(frozen=True)

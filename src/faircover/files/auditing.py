@@ -10,17 +10,15 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
-from faircover.core.audit.auditor import Auditor
-from faircover.core.audit.comparison import resolve_metrics
-from faircover.core.audit.report import AuditReport
+from faircover.auditing.auditor import Auditor
+from faircover.auditing.report import AuditReport
 from faircover.core.data.classes import class_names
 from faircover.core.data.columns import fold
-from faircover.core.data.inputs import as_id_keys
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.interfaces.metric import SetMetric
-from faircover.core.predictor import ConformalPredictor
+from faircover.core.rates.comparison import resolve_metrics
 from faircover.core.warnings import collecting
 from faircover.core.wording import listed
 from faircover.files.columns.class_columns import PROBABILITY_PREFIX
@@ -30,6 +28,8 @@ from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.predicting import TablePredictor, open_for
 from faircover.files.set_sources import JudgedSets, Sets, WrittenSets
+from faircover.inputs.arrays import as_id_keys
+from faircover.predictor.conformal import ConformalPredictor
 
 
 def audit_file(

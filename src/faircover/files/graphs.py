@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faircover.core.data.bands import banded
 from faircover.core.data.columns import (
     Verbatim,
     as_text,
@@ -32,6 +31,7 @@ from faircover.files.columns.node_features import read_features
 from faircover.files.formats.reader import Chunk
 from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
+from faircover.inputs.bands import banded
 from faircover.plugins.datasets.shared.features import (
     Encoding,
     OneHot,

@@ -9,17 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faircover.core.data.assemble import in_shared_groups, labelled_rows, new_rows
-from faircover.core.data.bands import Bands, banded, check_bands
 from faircover.core.data.classes import label_positions, two_classes
 from faircover.core.data.columns import as_array, fold
 from faircover.core.data.groups import MAX_GROUPS, Groups, skipping, skips_missing
-from faircover.core.data.intake import Intake, warn_of_skipped
 from faircover.core.data.rows import Rows
-from faircover.core.data.schema import Columns, Schema
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Progress, no_progress
-from faircover.core.predictor import ConformalPredictor
 from faircover.core.warnings import collecting, issue
 from faircover.files.columns.class_columns import (
     PROBABILITY_PREFIX,
@@ -31,6 +26,11 @@ from faircover.files.columns.probability_columns import probability_columns
 from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.formats.suffixes import open_table, write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
+from faircover.inputs.assemble import in_shared_groups, labelled_rows, new_rows
+from faircover.inputs.bands import Bands, banded, check_bands
+from faircover.inputs.intake import Intake, warn_of_skipped
+from faircover.inputs.schema import Columns, Schema
+from faircover.predictor.conformal import ConformalPredictor
 
 
 @dataclass(frozen=True)

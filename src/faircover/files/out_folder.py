@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from faircover.core.errors import InputError, require
-from faircover.core.saving.atomic import atomic_path
 from faircover.files.options import FilePath
+from faircover.storage.atomic import atomic_path
 
 RECORD = ".faircover.json"
 REPORT = "report.json"

@@ -9,17 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faircover.core.audit.auditor import Auditor
+from faircover.auditing.auditor import Auditor
 from faircover.core.data.classes import NamedColumns
 from faircover.core.data.columns import fold
-from faircover.core.data.misreading import check_score_name
 from faircover.core.data.rows import Rows
-from faircover.core.data.schema import Schema
-from faircover.core.decisions import decisions_of, warn_unless_monotone
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Progress, no_progress
-from faircover.core.predictor import ConformalPredictor
-from faircover.core.serving.bad_rows import Served, refers_bad_rows, warn_of_bad_rows
 from faircover.core.warnings import collecting
 from faircover.core.wording import listed
 from faircover.files.columns.class_columns import (
@@ -33,6 +28,11 @@ from faircover.files.columns.numbers import numbers_in, read_feature, read_matri
 from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.formats.suffixes import open_table, write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
+from faircover.inputs.misreading import check_score_name
+from faircover.inputs.schema import Schema
+from faircover.predictor.bad_rows import Served, refers_bad_rows, warn_of_bad_rows
+from faircover.predictor.conformal import ConformalPredictor
+from faircover.predictor.decisions import decisions_of, warn_unless_monotone
 
 DECISION_COLUMN, REASON_COLUMN = "decision", "reason"
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from faircover.core.data.classes import MAX_CLASSES, two_classes
 from faircover.core.data.columns import as_text, factorize, fold, missing_markers, natural_order
-from faircover.core.decisions import decision_sets, referral_marks
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import WarningText
 from faircover.core.wording import listed
@@ -19,6 +18,7 @@ from faircover.files.columns.listed_sets import listed_classes, read_lists
 from faircover.files.columns.marked_sets import marked_classes, read_marks
 from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.predicting import DECISION_COLUMN, TablePredictor
+from faircover.predictor.decisions import decision_sets, referral_marks
 
 Sets = NDArray[np.bool_]
 _REFERRAL_WORDS = ("refer", "review", "manual", "pending", "abstain", "undecided")

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from faircover.core.data.misreading import check_logits
 from faircover.core.errors import InputError, require
-from faircover.core.predictor import ConformalPredictor
 from faircover.core.warnings import collecting, warning_fields, warnings_in
+from faircover.inputs.misreading import check_logits
 from faircover.lightning.outputs import Outputs
 from faircover.lightning.reading import Reading
+from faircover.predictor.conformal import ConformalPredictor
 
 _FIGURES = ("coverage", "mean_size", "coverage_gap", "size_gap")
 

@@ -10,12 +10,10 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import CombinedLoader
 from torch.nn.parameter import is_lazy
 
-from faircover.core.audit.auditor import Auditor
-from faircover.core.audit.criterion import Closeness
-from faircover.core.audit.report import AuditReport
+from faircover.auditing.auditor import Auditor
+from faircover.auditing.report import AuditReport
 from faircover.core.errors import InputError, require
-from faircover.core.predictor import ConformalPredictor
-from faircover.core.saving.plugins import plugin_entry
+from faircover.core.rates.criterion import Closeness
 from faircover.core.warnings import WarningText, issue, warnings_in
 from faircover.lightning.calibration import audited, calibrated, check_columns, figures
 from faircover.lightning.checkpoint import (
@@ -39,6 +37,8 @@ from faircover.lightning.watching import FitWatcher
 from faircover.plugins.backends.own_module.calling import uncompiled
 from faircover.plugins.backends.training.packages import Callback, package_of
 from faircover.plugins.backends.training.weights import fingerprint
+from faircover.predictor.conformal import ConformalPredictor
+from faircover.storage.plugins import plugin_entry
 
 
 @dataclass

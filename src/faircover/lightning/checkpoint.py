@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from pytorch_lightning import LightningModule
 
-from faircover.core.calibration import warn_if_void
 from faircover.core.errors import InputError, require
-from faircover.core.predictor import ConformalPredictor
 from faircover.core.warnings import issue, warnings_in
 from faircover.lightning.history import History, recall, remember
 from faircover.plugins.backends.bases.neural import CHECKPOINT_KEY as BACKEND_KEY
 from faircover.plugins.backends.training.weights import fingerprint
+from faircover.predictor.calibration import warn_if_void
+from faircover.predictor.conformal import ConformalPredictor
 
 DEFAULT_NAME = "conformal"
 _KEY = "faircover"  # the first callback's entry; a later one adds "/" and its name

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from faircover.core.saving.atomic import atomic_path
+from faircover.storage.atomic import atomic_path
 
 
 class Handover:

@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faircover.core.data.assemble import RowPicker
 from faircover.core.data.columns import as_column
 from faircover.core.data.groups import group_columns
-from faircover.core.data.inputs import as_features, as_id_keys, as_matrix, as_numbers, is_one_score
-from faircover.core.data.unlabelled import Unlabelled
 from faircover.core.errors import InputError, require
+from faircover.inputs.arrays import as_features, as_id_keys, as_matrix, as_numbers, is_one_score
+from faircover.inputs.assemble import RowPicker
+from faircover.inputs.unlabelled import Unlabelled
 from faircover.lightning.row_keys import paired
 from faircover.plugins.backends.own_module.calling import logits_in
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pytorch_lightning import LightningModule, Trainer
 
-from faircover.core.data.unlabelled import Unlabelled
 from faircover.core.errors import InputError
+from faircover.inputs.unlabelled import Unlabelled
 from faircover.lightning.loaders import Source
 from faircover.lightning.outputs import Outputs, numbered_apart
 from faircover.lightning.precision import unrounded

@@ -13,7 +13,7 @@ from scipy.special import bdtrc
 from torch import Tensor
 
 from faircover.core.data.columns import as_column
-from faircover.core.data.inputs import as_id_keys
+from faircover.inputs.arrays import as_id_keys
 
 Keys = NDArray[np.int64]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from faircover.core.audit.tally import Tally
+from faircover.core.rates.tally import Tally
 from faircover.core.wording import listed
 from faircover.monitoring.checks import LONGEST_WINDOW, Check, Finding, window_lengths
 from faircover.monitoring.groups import KnownGroups

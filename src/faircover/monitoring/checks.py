@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
-from faircover.core.audit.auditor import Auditor
-from faircover.core.audit.bounds import clopper_pearson
-from faircover.core.audit.checks import labels_follow_decisions, labels_follow_groups
-from faircover.core.audit.comparison import Comparison
-from faircover.core.audit.pairing import Pairing
-from faircover.core.audit.tally import Tally
-from faircover.core.audit.verdict import Counted
-from faircover.core.calibration import Calibration
+from faircover.auditing.auditor import Auditor
+from faircover.auditing.checks import labels_follow_decisions, labels_follow_groups
+from faircover.auditing.verdict import Counted
 from faircover.core.data.columns import fold
 from faircover.core.data.groups import Grouping
+from faircover.core.rates.bounds import clopper_pearson
+from faircover.core.rates.comparison import Comparison
+from faircover.core.rates.pairing import Pairing
+from faircover.core.rates.tally import Tally
 from faircover.monitoring.groups import KnownGroups
+from faircover.predictor.calibration import Calibration
 
 LONGEST_WINDOW = 128
 # Of the level: for a calibration whose true coverage lies below the default floor.

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import torch
 
-from faircover.core.audit.bounds import Array
-from faircover.core.audit.tally import Tally
 from faircover.core.data.columns import fold
 from faircover.core.data.groups import MAX_GROUPS, Grouping, is_unnamed
 from faircover.core.errors import require
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.tally import Tally
 from faircover.core.wording import listed
 
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from faircover.core.audit.auditor import Auditor
-from faircover.core.audit.bounds import Array
-from faircover.core.audit.tally import Tally
+from faircover.auditing.auditor import Auditor
 from faircover.core.data.columns import fold
-from faircover.core.data.copies import Copies, set_keys
 from faircover.core.data.groups import NOT_GIVEN
 from faircover.core.data.noise import probability_keys, text_keys, uniform
 from faircover.core.errors import InputError, require
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.tally import Tally
 from faircover.core.warnings import warn
+from faircover.inputs.copies import Copies, set_keys
 from faircover.monitoring.groups import KnownGroups
 from faircover.monitoring.periods import Period, digest_of, order_of
 from faircover.monitoring.rows import (

@@ -8,11 +8,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from faircover.core.audit.bounds import Array
 from faircover.core.data.columns import as_text, factorize, fold
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.backend import Progress, no_progress
-from faircover.core.serving.bad_rows import warn_of_bad_rows
+from faircover.core.rates.bounds import Array
 from faircover.core.warnings import issue
 from faircover.files.columns.class_columns import PROBABILITY_PREFIX
 from faircover.files.formats.reader import Chunk
@@ -23,6 +22,7 @@ from faircover.files.set_sources import JudgedSets, WrittenSets
 from faircover.monitoring.monitor import MAX_PERIODS, TOO_MANY, Monitor
 from faircover.monitoring.rows import UNKNOWN, blank_rows, read_rows
 from faircover.monitoring.times import Calendar, Time
+from faircover.predictor.bad_rows import warn_of_bad_rows
 
 
 def monitor_file(

@@ -11,17 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from faircover.core.audit.bounds import Array
-from faircover.core.audit.checks import HOLLOW
-from faircover.core.calibration import warn_if_void
-from faircover.core.data.alignment import check_row_order
+from faircover.auditing.checks import HOLLOW
 from faircover.core.data.classes import label_positions
 from faircover.core.data.columns import as_text
-from faircover.core.data.inputs import as_id_keys
 from faircover.core.errors import require
-from faircover.core.predictor import ConformalPredictor
-from faircover.core.serving.bad_rows import warn_of_bad_rows
+from faircover.core.rates.bounds import Array
 from faircover.core.warnings import code_of, collecting, warning_fields, warnings_in
+from faircover.inputs.alignment import check_row_order
+from faircover.inputs.arrays import as_id_keys
 from faircover.monitoring import alarms
 from faircover.monitoring.checks import list_checks, look_share
 from faircover.monitoring.groups import KnownGroups
@@ -37,6 +34,9 @@ from faircover.monitoring.report import (
 from faircover.monitoring.rows import UNKNOWN, read_rows
 from faircover.monitoring.state import period_from_dict, period_to_dict, read_state, write_state
 from faircover.monitoring.times import Calendar
+from faircover.predictor.bad_rows import warn_of_bad_rows
+from faircover.predictor.calibration import warn_if_void
+from faircover.predictor.conformal import ConformalPredictor
 
 MAX_PERIODS = 5000
 TOO_MANY = (

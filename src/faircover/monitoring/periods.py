@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from xxhash import xxh3_64_intdigest
 
-from faircover.core.audit.bounds import Array
-from faircover.core.audit.tally import Tally
-from faircover.core.data.independence import one_row_each
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.tally import Tally
+from faircover.inputs.independence import one_row_each
 from faircover.monitoring.rows import UNKNOWN, among, has_ids
 
 

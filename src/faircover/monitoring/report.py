@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from faircover.core.audit import checks as audit_checks
-from faircover.core.audit.auditor import Auditor
-from faircover.core.audit.figures import set_figures
-from faircover.core.audit.pairing import Partition
-from faircover.core.audit.tally import Tally
-from faircover.core.audit.verdict import PASS
-from faircover.core.report import Report
+from faircover.auditing import checks as audit_checks
+from faircover.auditing.auditor import Auditor
+from faircover.auditing.figures import set_figures
+from faircover.auditing.verdict import PASS
+from faircover.core.rates.pairing import Partition
+from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText
 from faircover.core.wording import listed, number
 from faircover.monitoring.alarms import WITHHELD
 from faircover.monitoring.checks import Check, GapCheck, ShareCheck
 from faircover.monitoring.groups import KnownGroups
 from faircover.monitoring.periods import Period
+from faircover.results import Report
 
 _ROWS_FOR_SIZES, _ROWS_FOR_LABELS = 200, 2000
 FIGURES = (

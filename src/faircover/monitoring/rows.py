@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 import torch
 
-from faircover.core.audit.auditor import Auditor
-from faircover.core.audit.bounds import Array
+from faircover.auditing.auditor import Auditor
 from faircover.core.data.classes import label_positions
 from faircover.core.data.groups import Groups, group_columns, skipping
-from faircover.core.data.inputs import as_id_keys, as_numbers
 from faircover.core.data.noise import probability_keys, uniform
 from faircover.core.errors import require
+from faircover.core.rates.bounds import Array
 from faircover.core.warnings import warn
+from faircover.inputs.arrays import as_id_keys, as_numbers
 from faircover.monitoring.groups import KnownGroups
 
 UNKNOWN = -1

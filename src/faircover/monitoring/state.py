@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from faircover.core.audit.bounds import Array
-from faircover.core.audit.tally import Tally
 from faircover.core.errors import InputError, require
-from faircover.core.saving.document import read_document, write_document
-from faircover.core.saving.versions import Document, Format
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.tally import Tally
 from faircover.core.warnings import code_of, warning_fields, warnings_in
 from faircover.monitoring.periods import Period
 from faircover.monitoring.rows import FIRST, RETURNING, blank_rows, has_ids, waiting
+from faircover.storage.document import read_document, write_document
+from faircover.storage.versions import Document, Format
 
 FilePath = str | os.PathLike[str]
 

@@ -11,10 +11,8 @@ from typing import Any
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
-from faircover.core.audit.report import AuditReport
+from faircover.auditing.report import AuditReport
 from faircover.core.errors import require
-from faircover.core.report import Report
-from faircover.core.saving.atomic import atomic_path
 from faircover.core.wording import figure, span
 from faircover.experiments.compare_report import CompareReport
 from faircover.experiments.run_report import RunReport
@@ -27,6 +25,8 @@ from faircover.reporting.pages.parts import Page
 from faircover.reporting.pages.people import Outcomes
 from faircover.reporting.pages.provenance import provenance
 from faircover.reporting.pages.withholding import Withholding
+from faircover.results import Report
+from faircover.storage.atomic import atomic_path
 
 _REPEATED = re.compile(r"withheld(( to| ±|,) withheld)+")
 

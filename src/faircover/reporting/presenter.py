@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from faircover.core.report import Report
 from faircover.reporting import markup, notebook, terminal
 from faircover.reporting.blocks import Block
+from faircover.results import Report
 
 if TYPE_CHECKING:
     from faircover.core.interfaces.backend import Progress

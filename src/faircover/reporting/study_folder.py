@@ -3,12 +3,12 @@
 import re
 
 from faircover.core.interfaces.backend import Progress
-from faircover.core.saving.document import write_document
 from faircover.experiments.studies.report import StudyReport
 from faircover.files.out_folder import REPORT, OutFolder
 from faircover.reporting.plots.catalogue import StudyFigure, study_figures
 from faircover.reporting.plots.export import save
 from faircover.reporting.spreadsheet import write_records
+from faircover.storage.document import write_document
 
 
 def write_folder(report: StudyReport, folder: OutFolder, progress: Progress) -> None:

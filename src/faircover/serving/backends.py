@@ -14,8 +14,8 @@ from faircover.core.interfaces.backend import Backend
 from faircover.core.interfaces.dataset import NodeData
 from faircover.core.registry import registry
 from faircover.core.registry.options import options_of
-from faircover.core.saving.state import decode, encode
 from faircover.core.wording import listed
+from faircover.storage.state import decode, encode
 
 # PyG's ready-made networks, which keep enough of their arguments to be built again.
 _PYG_NETWORKS = ("GCN", "GraphSAGE", "GAT", "GIN", "EdgeCNN")

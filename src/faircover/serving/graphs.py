@@ -11,7 +11,6 @@ from torch import Tensor
 
 from faircover.core.data.columns import fold
 from faircover.core.data.groups import Grouping
-from faircover.core.data.inputs import as_id_keys
 from faircover.core.errors import require
 from faircover.core.interfaces.dataset import Dataset, NodeData
 from faircover.core.registry import registry
@@ -23,6 +22,7 @@ from faircover.files.formats.reader import Chunk
 from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.pyg import group_values, read_graph
+from faircover.inputs.arrays import as_id_keys
 from faircover.plugins.datasets.shared.features import TableEncoding, encode
 
 

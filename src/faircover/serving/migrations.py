@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
-from faircover.core.saving.versions import Document
 from faircover.plugins.datasets.shared.features import MAX_CATEGORIES, OneHot, Standardised
+from faircover.storage.versions import Document
 
 
 def from_format_1(document: Document) -> Document:

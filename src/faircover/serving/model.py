@@ -12,20 +12,20 @@ from numpy.typing import NDArray
 from scipy.special import bdtr
 from torch import Tensor
 
-from faircover.core.calibration import warn_if_void
-from faircover.core.data.bands import banded
 from faircover.core.data.columns import as_array, as_text
 from faircover.core.data.groups import Grouping, Groups, group_columns
-from faircover.core.data.inputs import as_node_numbers, as_probabilities
 from faircover.core.data.rows import Graph, Rows
-from faircover.core.disclosure import is_small, shareable_summary
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.backend import Backend, TrainingData, TrainingSettings
-from faircover.core.predictor import ConformalPredictor
-from faircover.core.saving.calibration import to_document
 from faircover.core.warnings import code_of, issue
+from faircover.core.wording import is_small, shareable_summary
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.pyg import group_values
+from faircover.inputs.arrays import as_node_numbers, as_probabilities
+from faircover.inputs.bands import banded
+from faircover.predictor.calibration import warn_if_void
+from faircover.predictor.conformal import ConformalPredictor
+from faircover.predictor.saving import to_document
 from faircover.serving.folder import write_model
 from faircover.serving.graphs import Layout, NewGraph
 from faircover.serving.seen_nodes import SeenNodes, lost_skill, skill_of

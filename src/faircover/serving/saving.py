@@ -12,15 +12,15 @@ from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError
 from faircover.core.interfaces.backend import Backend, Split, TrainingData
 from faircover.core.interfaces.dataset import NodeData
-from faircover.core.predictor import ConformalPredictor
-from faircover.core.saving.plugins import plugin_entry
 from faircover.files.columns.given_edges import Edges
 from faircover.files.options import FilePath
+from faircover.predictor.conformal import ConformalPredictor
 from faircover.serving.backends import backend_entry, backend_from_entry, check_savable
 from faircover.serving.folder import model_folder, read_model
 from faircover.serving.graphs import Layout, NewGraph
 from faircover.serving.model import SavedModel
 from faircover.serving.seen_nodes import SeenNodes, skill_of
+from faircover.storage.plugins import plugin_entry
 
 
 def check_before_saving(

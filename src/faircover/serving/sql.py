@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from faircover.core.calibration import Calibration, warn_if_void
-from faircover.core.data.bands import band_names, cuts_for
 from faircover.core.data.classes import NamedColumns
 from faircover.core.data.columns import fold
-from faircover.core.data.inputs import RANGE_SLACK, sum_slack
-from faircover.core.data.misreading import check_score_name
-from faircover.core.decisions import exact_cutoffs
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.formula import Term
 from faircover.core.interfaces.strategy import ThresholdTable
-from faircover.core.predictor import ConformalPredictor
 from faircover.core.registry import registry
 from faircover.core.warnings import collecting
 from faircover.files.columns.class_columns import PROBABILITY_PREFIX, SET_PREFIX, SIZE_COLUMN
 from faircover.files.columns.group_columns import split_bands
 from faircover.files.predicting import DECISION_COLUMN, REASON_COLUMN
+from faircover.inputs.arrays import RANGE_SLACK, sum_slack
+from faircover.inputs.bands import band_names, cuts_for
+from faircover.inputs.misreading import check_score_name
+from faircover.predictor.calibration import Calibration, warn_if_void
+from faircover.predictor.conformal import ConformalPredictor
+from faircover.predictor.decisions import exact_cutoffs
 from faircover.serving.sql_engines import PLAIN, Engine, engine_for
 from faircover.serving.sql_groups import group_number
 from faircover.serving.sql_text import Query

@@ -8,10 +8,10 @@ from decimal import Decimal
 from functools import partial
 from math import isfinite
 
-from faircover.core.data.bands import Bands, band_names, cuts_for, float32_edges
 from faircover.core.data.columns import fold
 from faircover.core.data.groups import Grouping, spelled
 from faircover.core.interfaces.formula import Term
+from faircover.inputs.bands import Bands, band_names, cuts_for, float32_edges
 from faircover.serving.sql_text import Query
 
 _CONTROLS = "\t\n\r"

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from faircover.core.decisions import decisions_of, warn_unless_monotone
 from faircover.core.errors import require
 from faircover.core.wording import listed
 from faircover.files.columns.class_columns import SET_PREFIX, SIZE_COLUMN
 from faircover.files.formats.writing import write_table
 from faircover.files.options import FilePath
 from faircover.files.predicting import DECISION_COLUMN
+from faircover.predictor.decisions import decisions_of, warn_unless_monotone
 from faircover.serving.graphs import NewGraph
 from faircover.serving.model import RESCORED, SAVED, SavedModel
 

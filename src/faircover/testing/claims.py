@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from scipy.stats import binom
 
-from faircover.core.audit.contrast import ROUNDING
-from faircover.core.audit.tally import Tally
 from faircover.core.data.rows import Rows
 from faircover.core.interfaces.promise import Claim
 from faircover.core.interfaces.strategy import Strategy, stated_claim
-from faircover.core.predictor import ConformalPredictor
+from faircover.core.rates.contrast import ROUNDING
+from faircover.core.rates.tally import Tally
+from faircover.predictor.conformal import ConformalPredictor
 from faircover.testing.rules import FALSE_ALARM, expect
 from faircover.testing.samples import halves, sample_rows
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import t as student
 
 from faircover.core.errors import InputError, PluginError, require
-from faircover.core.predictor import ConformalPredictor
+from faircover.predictor.conformal import ConformalPredictor
 from faircover.testing.rules import FALSE_ALARM, expect
 from faircover.testing.samples import halves, sample_rows, with_ties
 

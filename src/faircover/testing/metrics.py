@@ -8,11 +8,11 @@ import torch
 from scipy.stats import binom
 from torch import Tensor
 
-from faircover.core.audit.comparison import Comparison, list_comparisons
-from faircover.core.audit.contrast import Counts
-from faircover.core.audit.tally import Tally
 from faircover.core.data.classes import numbered_classes
 from faircover.core.interfaces.metric import FairnessMetric, SetMetric
+from faircover.core.rates.comparison import Comparison, list_comparisons
+from faircover.core.rates.contrast import Counts
+from faircover.core.rates.tally import Tally
 from faircover.testing.coverage import check_trials
 from faircover.testing.rules import (
     FALSE_ALARM,

@@ -15,7 +15,7 @@ from torch import Tensor
 from faircover.core.errors import FaircoverWarning
 from faircover.core.registry import registry
 from faircover.core.registry.options import construct, options_of
-from faircover.core.saving.state import decode, encode, learned_state, restore_state
+from faircover.storage.state import decode, encode, learned_state, restore_state
 
 FALSE_ALARM = 1e-4
 """About the chance that one simulated comparison rejects a sound plugin."""

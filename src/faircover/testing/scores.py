@@ -8,8 +8,8 @@ from torch import Tensor
 
 from faircover.core.data.rows import Rows
 from faircover.core.interfaces.score import Score
-from faircover.core.predictor import ConformalPredictor
 from faircover.core.warnings import warn
+from faircover.predictor.conformal import ConformalPredictor
 from faircover.testing import samples
 from faircover.testing.coverage import ALPHA, check_trials, expect_coverage
 from faircover.testing.rules import (

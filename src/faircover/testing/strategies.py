@@ -10,7 +10,7 @@ import torch
 from faircover.core.data.rows import Rows
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
-from faircover.core.predictor import ConformalPredictor
+from faircover.predictor.conformal import ConformalPredictor
 from faircover.testing import samples
 from faircover.testing.claims import WITHIN, claim_to_test, expect_gap, expect_useful_sets
 from faircover.testing.coverage import ALPHA, check_trials, expect_coverage, simulate

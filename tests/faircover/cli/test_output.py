@@ -13,7 +13,7 @@ import pytest
 
 from faircover.cli.output import with_flags
 from faircover.core.errors import InputError
-from faircover.core.saving.atomic import atomic_path
+from faircover.storage.atomic import atomic_path
 
 COLUMNS = "--label label --group sex"
 OFFERED = {flag: flag for flag in ("--group", "--id", "--logits", "--metric", "--separately")}

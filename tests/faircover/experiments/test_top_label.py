@@ -7,8 +7,8 @@ import torch
 from simulated import draw
 
 from faircover import Backend, Groups, resolve, run
-from faircover.core.data.assemble import labelled_rows
 from faircover.experiments.top_label import constant_model_warnings, point_figures
+from faircover.inputs.assemble import labelled_rows
 
 
 @pytest.mark.parametrize(("classes", "positives"), [(2, [1]), (4, [0, 1, 2, 3]), (4, [2])])

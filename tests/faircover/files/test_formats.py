@@ -11,7 +11,6 @@ import pytest
 import xlsxwriter
 
 from faircover.core.errors import InputError
-from faircover.core.predictor import ConformalPredictor
 from faircover.files.auditing import audit_file
 from faircover.files.columns.numbers import read_feature
 from faircover.files.formats.suffixes import open_table
@@ -19,6 +18,7 @@ from faircover.files.graphs import from_tables
 from faircover.files.held_out import calibrate_file, read_held_out
 from faircover.files.options import ReadOptions
 from faircover.files.predicting import predict_file
+from faircover.predictor.conformal import ConformalPredictor
 
 CHANCES = [1.25e-13, 0.123456789012345, 1.0, *np.linspace(0.05, 0.95, 37).round(6).tolist()]
 ROWS = pl.DataFrame(

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faircover.core.audit.auditor import audit
+from faircover.auditing.auditor import audit
 from faircover.core.errors import InputError
 from faircover.files.auditing import audit_file
 from faircover.files.columns.listed_sets import read_lists

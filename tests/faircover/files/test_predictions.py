@@ -9,17 +9,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faircover.core.audit.auditor import audit
+from faircover.auditing.auditor import audit
 from faircover.core.data.groups import Groups
 from faircover.core.errors import InputError
 from faircover.core.interfaces.promise import Promise
 from faircover.core.interfaces.strategy import Strategy
-from faircover.core.predictor import ConformalPredictor
 from faircover.files.auditing import audit_file
 from faircover.files.formats import text as text_table
 from faircover.files.formats.suffixes import write_table
 from faircover.files.held_out import calibrate_file, read_held_out, write_held_out
 from faircover.files.predicting import predict_file
+from faircover.predictor.conformal import ConformalPredictor
 
 CLASSES = ("1", "2", "10")
 P, IN = [f"p_{name}" for name in CLASSES], [f"in_{name}" for name in CLASSES]

@@ -16,8 +16,8 @@ from faircover import (
     plots,
     write_page,
 )
-from faircover.core.audit.tally import Tally
 from faircover.core.data.noise import text_keys
+from faircover.core.rates.tally import Tally
 from faircover.monitoring import alarms
 from faircover.monitoring.checks import ShareCheck, look_share, window_lengths
 from faircover.monitoring.log import monitor_file

@@ -8,9 +8,9 @@ import torch
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from faircover import InputError, plots
-from faircover.core.data.assemble import labelled_rows
 from faircover.core.registry import resolve
 from faircover.experiments.studies.diagnostics import diagnose
+from faircover.inputs.assemble import labelled_rows
 from faircover.reporting.allowance import allowed_range
 from faircover.reporting.plots import fonts
 from faircover.reporting.plots.calibration_size import coverage_laws

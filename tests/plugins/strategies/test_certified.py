@@ -25,7 +25,7 @@ from faircover import (
     conformal_threshold,
     resolve,
 )
-from faircover.core.audit.bounds import clopper_pearson
+from faircover.core.rates.bounds import clopper_pearson
 from faircover.plugins.strategies.certification.curves import build_curves
 from faircover.plugins.strategies.certification.fixed_sequence import FixedSequence
 from faircover.plugins.strategies.certification.pilot import PILOT_SHARE

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faircover.core.saving.atomic import atomic_path
 from faircover.core.warnings import WarningText
 from faircover.plugins.backends.ranks import is_main_process
+from faircover.storage.atomic import atomic_path
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from faircover.core.audit.bounds import Array
 from faircover.core.data.rows import Rows
 from faircover.core.interfaces.score import Score
+from faircover.core.rates.bounds import Array
 from faircover.core.threshold import conformal_rank, conformal_threshold, rows_needed
 from faircover.core.wording import number
 

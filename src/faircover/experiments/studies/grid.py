@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from faircover.core.audit.criterion import check_closeness
-from faircover.core.decisions import default_score
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.dataset import NodeData
+from faircover.core.rates.criterion import check_closeness
 from faircover.core.registry import registry
 from faircover.experiments.experiment import check_before_training
 from faircover.experiments.inputs import load_data
@@ -19,6 +18,7 @@ from faircover.experiments.splits.choice import ChosenSplit, choose_split
 from faircover.experiments.studies.models import StudyModel, list_models
 from faircover.experiments.studies.objects import Objects
 from faircover.experiments.studies.plan import DataEntry, Protocol, StudyPlan
+from faircover.predictor.decisions import default_score
 
 
 @dataclass(frozen=True)

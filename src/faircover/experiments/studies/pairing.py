@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from faircover.core.audit.bounds import Array
+from faircover.core.rates.bounds import Array
 
 MOST_GROUPS = 40  # the work grows with their fourth power
 

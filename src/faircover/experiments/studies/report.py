@@ -4,9 +4,9 @@ import os
 from typing import Any
 
 from faircover.core.interfaces.backend import Progress, no_progress
-from faircover.core.report import Report
 from faircover.experiments.studies import records
 from faircover.files.out_folder import REPORT, OutFolder
+from faircover.results import Report
 
 _TABLES = ("results.csv", "groups.csv", "seeds.csv", "table.md", "table.tex")
 _PAPER_TABLES = ("paper_table.csv", "paper_table.tex")

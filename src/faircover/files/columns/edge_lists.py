@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from faircover.core.audit.bounds import Array
 from faircover.core.data.columns import first_row, fold
 from faircover.core.errors import require
+from faircover.core.rates.bounds import Array
 from faircover.core.wording import listed
 from faircover.files.columns.given_edges import Edges
 from faircover.files.columns.numbers import read_feature

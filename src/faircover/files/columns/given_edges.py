@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from faircover.core.audit.bounds import Array
+from faircover.core.rates.bounds import Array
 from faircover.core.wording import counted
 from faircover.plugins.datasets.shared.edges import no_edges, undirected
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from faircover.core.data.bands import check_bands
 from faircover.files.formats.reader import TableReader
+from faircover.inputs.bands import check_bands
 
 _BANDED = re.compile(r"(.+):\s*([-+.\d]+(?:\s*,\s*[-+.\d]+)*)\s*")
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from torch import Tensor
 
-from faircover.core.audit.bounds import Array
 from faircover.core.data.columns import fold
 from faircover.core.errors import InputError, require
+from faircover.core.rates.bounds import Array
 from faircover.files.columns.numbers import MISSING, read_feature
 from faircover.files.columns.row_numbers import gives_away, numbers_the_rows
 from faircover.files.formats.reader import Chunk

@@ -6,10 +6,10 @@ import numpy as np
 
 from faircover.core.data.classes import class_names
 from faircover.core.data.columns import as_text, fold
-from faircover.core.data.inputs import SUM_SLACK_PER_CLASS
 from faircover.files.columns.class_columns import columns_for, in_natural_order, prefixed
 from faircover.files.columns.numbers import numbers_in
 from faircover.files.formats.reader import TableReader
+from faircover.inputs.arrays import SUM_SLACK_PER_CLASS
 
 _MOST_SLACK = 0.05
 

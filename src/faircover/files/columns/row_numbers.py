@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import gammaln, pdtr
 
-from faircover.core.audit.bounds import Array
+from faircover.core.rates.bounds import Array
 
 _LEAST_ROWS = 20
 _BY_CHANCE = 1e-6

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from faircover.core.errors import InputError, require
-from faircover.core.saving.atomic import atomic_path
 from faircover.files.formats.reader import UNDECODED, is_plain, unusable
 from faircover.files.options import FilePath
+from faircover.storage.atomic import atomic_path
 
 _PARQUET = (".parquet", ".pq")
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}

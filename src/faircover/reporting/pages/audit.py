@@ -1,7 +1,7 @@
 """The pages of ``audit`` and ``run``."""
 
-from faircover.core.audit.report import AuditReport
-from faircover.core.audit.verdict import INCONCLUSIVE, PASS
+from faircover.auditing.report import AuditReport
+from faircover.auditing.verdict import INCONCLUSIVE, PASS
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import figure, span
 from faircover.experiments.run_report import RunReport

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from faircover.core.audit.contrast import ROUNDING
-from faircover.core.audit.report import AuditReport
+from faircover.auditing.report import AuditReport
+from faircover.core.rates.contrast import ROUNDING
 from faircover.core.wording import figure
 from faircover.reporting.allowance import allowed_range, comparison_name
 from faircover.reporting.pages.parts import Chart, Estimate, Part

@@ -1,6 +1,6 @@
 """The page of ``compare``."""
 
-from faircover.core.audit.contrast import ROUNDING
+from faircover.core.rates.contrast import ROUNDING
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import figure
 from faircover.experiments.compare_report import CompareReport

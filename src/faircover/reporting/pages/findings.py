@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from faircover.core.audit.conclusion import rests_on, why_no_pass
-from faircover.core.audit.report import AuditReport
-from faircover.core.audit.verdict import FAIL, INCONCLUSIVE, PASS, POWER
+from faircover.auditing.conclusion import rests_on, why_no_pass
+from faircover.auditing.report import AuditReport
+from faircover.auditing.verdict import FAIL, INCONCLUSIVE, PASS, POWER
 from faircover.core.errors import PluginError
 from faircover.core.registry import registry
 from faircover.core.registry.options import parse_spec

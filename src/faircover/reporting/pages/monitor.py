@@ -1,6 +1,6 @@
 """The page of ``monitor``."""
 
-from faircover.core.audit.verdict import FAIL, INCONCLUSIVE
+from faircover.auditing.verdict import FAIL, INCONCLUSIVE
 from faircover.core.warnings import warnings_in
 from faircover.monitoring.report import MonitorReport
 from faircover.reporting.blocks import Table

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from faircover.core.audit.report import AuditReport
+from faircover.auditing.report import AuditReport
 from faircover.core.data.columns import as_text, fold
 from faircover.core.errors import require
 from faircover.core.wording import listed

@@ -11,11 +11,10 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from faircover.core.audit.bounds import clopper_pearson
-from faircover.core.disclosure import FEWEST_SHOWN, is_small
-from faircover.core.report import Report
+from faircover.core.rates.bounds import clopper_pearson
 from faircover.core.warnings import reworded
-from faircover.core.wording import listed
+from faircover.core.wording import FEWEST_SHOWN, is_small, listed
+from faircover.results import Report
 
 AnyReport = TypeVar("AnyReport", bound=Report)
 Content = dict[str, Any]

@@ -8,8 +8,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy.stats import beta, betabinom
 
-from faircover.core.audit.bounds import Array
 from faircover.core.errors import require
+from faircover.core.rates.bounds import Array
 from faircover.core.threshold import conformal_rank
 from faircover.experiments.studies.report import StudyReport
 from faircover.experiments.studies.slices import result_name

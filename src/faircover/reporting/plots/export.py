@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from faircover.core.errors import require
-from faircover.core.saving.atomic import atomic_path
+from faircover.storage.atomic import atomic_path
 
 DPI = 130
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from faircover.core.audit.report import AuditReport
+from faircover.auditing.report import AuditReport
 from faircover.core.errors import require
 from faircover.reporting.allowance import allowed_range, comparison_name
 from faircover.reporting.plots import canvas

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from faircover.core.audit.report import AuditReport
+from faircover.auditing.report import AuditReport
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import figure, span
 from faircover.reporting.blocks import Block, Table, warning_lines

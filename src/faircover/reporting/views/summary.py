@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from faircover.core.registry import registry
-from faircover.core.summary import CalibrationSummary
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import figure, listed
+from faircover.predictor.summary import CalibrationSummary
 from faircover.reporting.blocks import Block, Table, warning_lines
 from faircover.reporting.views.audit import ALL_ROWS, share
 

@@ -1,1 +1,0 @@
-"""From sets to counts, from counts to bounds, and from bounds to a verdict."""

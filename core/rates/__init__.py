@@ -1,0 +1,1 @@
+"""Rates by group: how they are counted, compared, bounded and limited."""

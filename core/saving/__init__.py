@@ -1,1 +1,0 @@
-"""The saved predictor's format, and atomic writing."""

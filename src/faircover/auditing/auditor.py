@@ -1,0 +1,293 @@
+"""Audits prediction sets from any source, in one call or batch by batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from faircover.auditing.assessment import Terms, assess
+from faircover.auditing.report import AuditReport
+from faircover.auditing.totals import GroupTotals
+from faircover.core.data.classes import (
+    class_names,
+    column_classes,
+    label_positions,
+    numbered_classes,
+    order_columns,
+)
+from faircover.core.data.columns import fold, is_marker, restated
+from faircover.core.data.groups import (
+    JOINER,
+    Grouping,
+    Groups,
+    group_columns,
+    skipping,
+    skips_missing,
+)
+from faircover.core.data.noise import text_keys
+from faircover.core.data.rows import Rows
+from faircover.core.errors import require
+from faircover.core.rates.comparison import list_comparisons, positive_positions, resolve_metrics
+from faircover.core.rates.criterion import Closeness, as_given, check_ratios, limits_of
+from faircover.core.rates.pairing import Pairing
+from faircover.core.rates.tally import Tally
+from faircover.core.warnings import collecting
+from faircover.inputs.alignment import check_row_order
+from faircover.inputs.arrays import as_id_keys, as_matrix, as_sets
+from faircover.inputs.bands import Bands, banded, check_bands
+from faircover.inputs.copies import Copies, Keys, set_keys
+from faircover.inputs.fingerprint import Fingerprint, Reuse
+from faircover.inputs.independence import content_keys, one_row_each, one_row_each_note
+
+
+class Auditor:
+    """An audit that takes its rows in batches, in memory that does not grow with them.
+
+    The arguments are those of ``audit``. ``expected_groups`` names groups of ``expected_columns``
+    that ought to appear: if the rows hold some of them and lack others, no metric can pass.
+    ``calibration`` is the summary of the predictor that made the sets, if it is known. Texts added
+    to ``notes`` join the report's warnings.
+    """
+
+    def __init__(
+        self,
+        classes: Any,
+        *,
+        metrics: Any = None,
+        closeness: Closeness | None = None,
+        positive_labels: Any = None,
+        confidence: float = 0.95,
+        separately: bool = False,
+        reference_group: Any = None,
+        min_coverage: float | None = None,
+        max_referral: float | None = None,
+        strict: bool = False,
+        accept_hollow: bool = False,
+        bands: Bands | None = None,
+        missing_group: str = "error",
+        expected_groups: Sequence[str] = (),
+        expected_columns: Sequence[str] = (),
+        calibration: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.classes = class_names(classes)
+        self.metrics = resolve_metrics(metrics)
+        require(
+            closeness is None or self.metrics,
+            "a closeness needs a metric to apply to: name one with metrics=",
+        )
+        limits = limits_of(self.metrics, closeness, len(self.classes))
+        self.closeness, self.confidence = as_given(limits, closeness), float(confidence)
+        self.positive_labels = positive_positions(positive_labels, self.classes)
+        self.comparisons = list_comparisons(self.metrics, self.classes, self.positive_labels)
+        check_ratios(self.metrics, limits)
+        self.notes: list[str] = []
+        pairing = Pairing.of(separately, reference_group)
+        require(
+            self.metrics or not pairing.references,
+            "a reference group needs a metric to apply to: name one with metrics=",
+        )
+        self.terms = Terms(
+            limits, self.confidence, pairing, min_coverage, max_referral, strict, accept_hollow
+        )
+        self.bands, self.skips_missing = check_bands(bands), skips_missing(missing_group)
+        self._totals = GroupTotals(expected_groups, expected_columns)
+        self._calibration = calibration
+        self._skipped: Tally | None = None
+        self._reuse: Reuse | None = None
+        self._copies: Copies | None = Copies()
+        values = {value for name in expected_groups for value in name.split(JOINER)}
+        self._real = list(filter(is_marker, map(str, values)))
+
+    def update(self, sets: Any, labels: Any, groups: Any) -> None:
+        """Count one batch. ``labels`` may be None, or hold missing values."""
+        self.count(sets, labels, groups)
+
+    def count(
+        self,
+        sets: Any,
+        labels: Any,
+        groups: Any,
+        *,
+        kept: NDArray[np.bool_] | None = None,
+        content: Rows | Keys | None = None,
+        batch: bool = True,
+    ) -> None:
+        # ``content`` shows copies better than the sets do: the rows predicted, or a key for each.
+        with collecting() as issued:
+            check_row_order(sets=sets, labels=labels, groups=groups)
+            matrix = order_columns(as_sets(sets), sets, self.classes, "sets")
+            positions = torch.full([len(matrix)], -1)
+            if labels is not None:
+                positions = label_positions(labels, self.classes, optional=True)
+            require(groups is not None, "an audit needs each row's group: pass groups=")
+            groups = self.as_counted(groups)
+            count = len(
+                groups if isinstance(groups, Groups) else next(iter(group_columns(groups).values()))
+            )
+            for name, length in (("labels", len(positions)), ("groups", count)):
+                require(
+                    length == len(matrix), f"{name} has {length} rows, but sets has {len(matrix)}"
+                )
+            positions = positions.to(matrix.device)
+            kept = np.ones(count, bool) if kept is None else kept
+            if self.skips_missing:
+                groups, lacking = skipping(groups, self.terms.pairing.separately)
+                skipped = torch.from_numpy(lacking & kept)
+                self._skip(matrix[skipped], positions[skipped])
+                kept = kept & ~lacking
+            if not kept.all():
+                groups = {name: column[kept] for name, column in group_columns(groups).items()}
+                matrix, positions = (part[torch.from_numpy(kept)] for part in (matrix, positions))
+            if len(matrix):
+                coded = Groups.from_values(groups, batch=batch).to(matrix.device)
+                self._look_for_copies(matrix, positions, coded, content, kept)
+                counts = Tally.count(
+                    matrix, positions, coded.codes, len(coded.names), self.comparisons
+                )
+                self.add(counts, coded.grouping)
+        self.notes += [text for text in dict.fromkeys(issued) if text not in self.notes]
+
+    def as_counted(self, groups: Any) -> Any:
+        """``groups`` cut into their bands, with their columns in the order expected."""
+        if self._real:  # a group of the calibration, such as NA, is no missing value
+            groups = {n: restated(c, real=self._real) for n, c in group_columns(groups).items()}
+        return self._totals.in_expected_order(
+            banded(groups, self.bands, required=not self._calibration)
+        )
+
+    def _skip(self, sets: torch.Tensor, labels: torch.Tensor) -> None:
+        if len(sets):
+            tally = Tally.count(sets, labels, torch.zeros_like(labels), 1, self.comparisons)
+            tally = tally.map(torch.Tensor.cpu)
+            before = self._skipped
+            self._skipped = Tally(*map(torch.add, before.parts, tally.parts)) if before else tally
+
+    def _look_for_copies(
+        self,
+        sets: torch.Tensor,
+        labels: torch.Tensor,
+        groups: Groups,
+        content: Rows | Keys | None,
+        kept: NDArray[np.bool_],
+    ) -> None:
+        if self._copies is None:
+            return
+        labels, chances = labels.cpu(), None
+        if isinstance(content, Rows):
+            table = content.probabilities.cpu()[torch.from_numpy(kept)]
+            keys, true = content_keys(table), table.gather(1, labels.clamp(min=0)[:, None])[:, 0]
+            chances = true.where(labels >= 0, 1).numpy()
+        else:
+            keys = set_keys(sets.cpu().numpy()) if content is None else content[kept]
+        kinds = text_keys(map(fold, groups.names))[groups.codes.cpu()] + labels
+        self._copies.add(keys, kinds.numpy(), chances)
+
+    def one_row_each(self, id_keys: torch.Tensor) -> NDArray[np.bool_]:
+        """A mask of the rows to count, with a note if that is not all."""
+        kept, self._copies = one_row_each(id_keys), None  # equal rows with other ids are no copies
+        self.notes += [] if kept.all() else [one_row_each_note(kept)]
+        return kept
+
+    def count_all(
+        self, sets: Any, labels: Any, groups: Any, ids: Any = None, rows: Rows | None = None
+    ) -> None:
+        check_row_order(sets=sets, labels=labels, groups=groups, ids=ids)
+        kept = None if ids is None else self.one_row_each(as_id_keys(ids))
+        count = len(as_matrix(sets, "sets"))
+        require(kept is None or len(kept) == count, f"ids must have {count} rows, as sets has")
+        self.count(sets, labels, groups, kept=kept, content=rows, batch=False)
+
+    def look_for(self, calibration: Fingerprint, rows: Rows) -> None:
+        """Note which calibration rows are among these. An audit of those cannot pass."""
+        self._reuse = self._reuse or Reuse(calibration)
+        self._reuse.add(rows)
+
+    def add(self, tally: Tally, groups: Sequence[str] | Grouping) -> None:
+        """Add counts that were made for ``self.comparisons``, with the names of their groups."""
+        self._totals.add(tally, groups)
+
+    def report(self) -> AuditReport:
+        """The report on all rows so far."""
+        tally, grouping, notes = self._totals.total()
+        content = assess(
+            tally,
+            grouping,
+            self.classes,
+            self.comparisons,
+            self.terms,
+            notes=self.notes + notes,
+            calibration=self._calibration,
+            reused=self._reuse.share() if self._reuse else 0.0,
+            copies=self._copies.times() if self._copies else 1.0,
+            skipped=self._skipped,
+        )
+        return AuditReport(
+            content
+            | {
+                "closeness": self.closeness,
+                "positive_labels": [self.classes[label] for label in self.positive_labels],
+                "group_columns": list(self._totals.columns),
+            }
+        )
+
+
+def audit(
+    sets: Any,
+    labels: Any,
+    groups: Any,
+    metrics: Any = None,
+    closeness: Closeness | None = None,
+    *,
+    classes: Any = None,
+    positive_labels: Any = None,
+    confidence: float = 0.95,
+    ids: Any = None,
+    separately: bool = False,
+    reference_group: Any = None,
+    min_coverage: float | None = None,
+    max_referral: float | None = None,
+    strict: bool = False,
+    accept_hollow: bool = False,
+    bands: Bands | None = None,
+    missing_group: str = "error",
+) -> AuditReport:
+    """Measure the coverage, size and fairness of prediction sets.
+
+    ``sets`` is boolean ``(rows, classes)``; the rows must not have served to train or calibrate.
+    ``labels`` may be None, or missing in some rows. ``groups`` is one column or several, which are
+    crossed unless judged ``separately``. ``metrics`` is one metric or a list. With a ``closeness``
+    (one number, or one for each metric's name) each gets the verdict ``"pass"``, ``"fail"`` or
+    ``"inconclusive"``, read from an interval for the true gap at the given ``confidence``. So do
+    ``min_coverage`` and ``max_referral``. A pass that rests on useless sets is inconclusive
+    instead, unless you ``accept_hollow``. With ``strict``, so is an audit that judged nothing.
+
+    Of rows that share one of the ``ids``, one counts. A ``reference_group`` is compared with each
+    other group. ``bands`` cuts numbers into groups, as ``{"age": [25, 40]}`` does, and
+    ``missing_group="skip"`` leaves out rows without a group.
+
+    >>> sets = [[1, 0, 0], [1, 0, 1], [1, 0, 0], [0, 1, 0]]
+    >>> report = audit(sets, [0, 2, 0, 0], ["a", "a", "b", "b"], "demographic_parity")
+    >>> report.coverage, report.metrics["demographic_parity"]["gap"]
+    (0.75, 0.5)
+    """
+    if classes is None:
+        classes = column_classes(sets) or numbered_classes(as_matrix(sets, "sets").shape[1])
+    auditor = Auditor(
+        classes,
+        metrics=metrics,
+        closeness=closeness,
+        positive_labels=positive_labels,
+        confidence=confidence,
+        separately=separately,
+        reference_group=reference_group,
+        min_coverage=min_coverage,
+        max_referral=max_referral,
+        strict=strict,
+        accept_hollow=accept_hollow,
+        bands=bands,
+        missing_group=missing_group,
+    )
+    auditor.count_all(sets, labels, groups, ids)
+    return auditor.report()

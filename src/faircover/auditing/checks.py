@@ -1,0 +1,204 @@
+"""Signs that an audit's verdict says less than it seems to."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from faircover.auditing.verdict import PASS, Counted
+from faircover.core.rates.bounds import Array, clopper_pearson
+from faircover.core.rates.comparison import Comparison
+from faircover.core.rates.contrast import ROUNDING, Counts
+from faircover.core.rates.tally import Tally
+from faircover.core.warnings import WarningText
+from faircover.core.wording import listed, percent
+
+HOLLOW = (
+    "full_sets",
+    "mostly_empty",
+    "label_always_included",
+    "label_never_included",
+    "uninformative_sets",
+    "pass_by_referral",
+    "few_decisions",
+    "constant_model",
+)
+"""The codes of warnings which say that sets are fair, if at all, by being useless."""
+
+_NEARLY_ALL, _NEARLY_NONE, _MOST = 0.95, 0.01, 0.5
+_EMPTY_OVERALL, _EMPTY_IN_GROUP, _FEWEST_EMPTY = 0.02, 0.05, 10
+_FEW_DECISIONS, _SAME = 0.05, 0.001
+_ROWS_TO_JUDGE_SETS = 200
+_FALSE_ALARM = 1e-3
+# A score or a strategy may spend most of the calibration rows on learning.
+_THRESHOLD_SHARE = 0.3
+
+
+def about_sets(figures: Mapping[str, Any], classes: Sequence[str]) -> Iterator[str]:
+    """Too many sets are full or empty."""
+    if figures["mean_size"] >= _NEARLY_ALL * len(classes) or figures["full_share"] > _MOST:
+        fate = "are referred to a person" if len(classes) == 2 else "rule nothing out"
+        yield WarningText(
+            "full_sets",
+            f"sets hold {figures['mean_size']:.2f} of the {len(classes)} labels on average, and "
+            f"{figures['full_share']:.1%} are full. Those {fate}, and cannot show unfairness",
+        )
+    groups = figures["groups"].items()
+    shares = {name: group["empty_share"] or 0.0 for name, group in groups}
+    if (
+        figures["empty_share"] >= _EMPTY_OVERALL
+        and figures["empty_share"] * figures["rows"] >= _FEWEST_EMPTY
+    ) or any(
+        shares[name] >= max(_EMPTY_IN_GROUP, _FEWEST_EMPTY / max(1, group["rows"]))
+        for name, group in groups
+    ):
+        most = max(shares, key=shares.__getitem__)
+        where = f", and {shares[most]:.1%} in the group {most!r}" if len(shares) > 1 else ""
+        yield WarningText(
+            "mostly_empty" if figures["empty_share"] > _MOST else "empty_sets",
+            f"{figures['empty_share']:.1%} of sets are empty{where}. An empty set is a miss even "
+            "where the top label is right. The score's option nonempty=true keeps the top label",
+        )
+
+
+def about_labels(
+    tally: Tally, comparisons: Sequence[Comparison], classes: Sequence[str]
+) -> Iterator[str]:
+    """The labels compared are in every set or in none, or the sets ignore the true label."""
+    rows = int(tally.sizes().rows.sum())
+    included = tally.included.sum(dim=0).numpy() / rows
+    compared = sorted({c.label for c in comparisons if c.label is not None and not c.set_metric})
+    shares, names = included[np.array(compared, int)], listed([classes[k] for k in compared])
+    if len(shares) and shares.min() >= _NEARLY_ALL and included.mean() < _NEARLY_ALL:
+        yield WarningText(
+            "label_always_included",
+            f"each label compared ({names}) is in nearly every set ({shares.min():.1%} or more), "
+            "so these comparisons cannot show unfairness",
+        )
+    if len(shares) and shares.max() <= _NEARLY_NONE / len(classes):
+        yield WarningText(
+            "label_never_included",
+            f"each label compared ({names}) is in almost no set ({shares.max():.1%} at most), so "
+            "these comparisons cannot show unfairness",
+        )
+    labelled = int(tally.coverage().rows.sum())
+    if included.mean() >= _NEARLY_ALL:
+        return
+    if (
+        rows >= _FEWEST_EMPTY
+        and included.any()
+        and np.minimum(included, 1 - included).max() <= _SAME
+    ):
+        held = listed([name for name, share in zip(classes, included, strict=True) if share > 0.5])
+        yield WarningText(
+            "constant_model", f"nearly every row gets the same set ({held}), which has no gap"
+        )
+    if not labelled:
+        return
+    coverage = float(tally.coverage().hits.sum()) / labelled
+    prior = tally.label_rows.sum(dim=0).numpy() / labelled
+    by_chance = float(prior @ included)
+    # The part of coverage that varies when sets and labels are paired at random.
+    error = math.sqrt(float((prior * (1 - prior)) @ (included * (1 - included))) / labelled)
+    if not coverage:
+        text = "no set holds its true label. Check that sets and labels name the same classes"
+        yield WarningText("uninformative_sets", text)
+    elif (
+        labelled >= _ROWS_TO_JUDGE_SETS
+        and coverage <= by_chance + 3 * error + ROUNDING
+        and (
+            labelled == rows or not (labels_follow_decisions(tally) or labels_follow_groups(tally))
+        )
+    ):
+        yield WarningText(
+            "uninformative_sets",
+            f"coverage is {coverage:.1%}, and the same sets dealt out at random would cover "
+            f"{by_chance:.1%}. Check for a constant model, or for classes in the wrong order",
+        )
+
+
+def about_pass(tally: Tally, counted: Sequence[Counted], entry: Mapping[str, Any]) -> Iterator[str]:
+    """One metric passes by counting referrals as decisions, or by deciding for almost nobody."""
+    if entry["verdict"] != PASS:
+        return
+    for item in counted:
+        comparison, label = item.comparison, item.comparison.label
+        if label is None:
+            continue
+        decided = tally.decided[:, label].numpy()
+        if comparison.set_metric:
+            share = float(decided.sum() / tally.sizes().rows.sum())
+            if share < _FEW_DECISIONS / (len(comparison.members) - 1):
+                yield WarningText(
+                    "few_decisions",
+                    f"{comparison.metric} passes while only {share:.1%} of rows get the decision "
+                    f"{comparison.label_name}. Deciding for almost nobody closes any difference",
+                )
+                return
+        elif len(comparison.members) == 2 and not comparison.contrast.takes_quantities:
+            right, checked = (
+                t[:, label].numpy() for t in (tally.decided_right, tally.decided_labelled)
+            )
+            own, other = (bool(comparison.members[k]) for k in (label, 1 - label))
+            hits = own * right + other * (checked - right) if comparison.needs_labels else decided
+            whole = checked if comparison.needs_labels else decided
+            outright = Counts(hits, item.counts.rows, whole, item.counts.group_rows)
+            gap = Counted(comparison, item.partition, outright).gap
+            if gap > entry["closeness"] + ROUNDING:
+                outcome = f"ratio is {1 - gap:.3f}" if "ratio" in entry else f"gap is {gap:.3f}"
+                yield WarningText(
+                    "pass_by_referral",
+                    f"{comparison.metric} passes only because a referral counts as the label "
+                    f"{comparison.label_name}. On outright decisions its {outcome}: audit "
+                    "a metric of decisions instead",
+                )
+                return
+
+
+def labels_follow_decisions(tally: Tally) -> bool:
+    """Whether rows with one decision clearly have a label more often than those with another."""
+    rows, labelled = tally.sizes().rows, tally.coverage().rows
+    decided, checked = tally.decided.numpy(), tally.decided_labelled.numpy()
+    totals = np.column_stack([decided, rows - decided.sum(axis=1)])
+    known = np.column_stack([checked, labelled - checked.sum(axis=1)])
+    return _shares_differ(*(np.vstack([table, table.sum(axis=0)]) for table in (known, totals)))
+
+
+def labels_follow_groups(tally: Tally) -> bool:
+    """Whether rows of one group clearly have a label more often than those of another."""
+    return _shares_differ(tally.coverage().rows[None], tally.sizes().rows[None])
+
+
+def _shares_differ(known: Array, totals: Array) -> bool:
+    """Whether they clearly do within some row of the table."""
+    low, high = clopper_pearson(known, totals, 10 * _FALSE_ALARM / max(1, (totals > 0).sum()))
+    return bool((low.max(axis=1) > high.min(axis=1)).any())
+
+
+def about_predictor(
+    figures: Mapping[str, Any], calibration: Mapping[str, Any], reused: float, typical: bool
+) -> Iterator[str]:
+    """Compare an audit's figures with the summary of the predictor's calibration.
+
+    ``typical`` says that the labelled rows can stand for all.
+    """
+    alpha, most = calibration["alpha"], _THRESHOLD_SHARE * calibration["rows"]
+    count = min(most, calibration.get("coverage_rows") or most) + 1
+    # One calibration's true coverage follows a Beta law around the target.
+    if typical and figures["coverage_interval"][1] < betaincinv(
+        count * (1 - alpha), count * alpha, _FALSE_ALARM
+    ):
+        yield WarningText(
+            "low_coverage",
+            f"coverage is {figures['coverage']:.1%}, too far below the predictor's "
+            f"{percent(1 - alpha)} to be chance: these rows are unlike its calibration rows, "
+            "or its strategy promises less",
+        )
+    if reused:
+        yield WarningText(
+            "reused_rows",
+            f"about {reused:.0%} of the calibration rows are among these, so the audit flatters "
+            "the predictor. Audit fresh rows",
+        )

@@ -1,0 +1,1 @@
+"""Users' arrays and frames, checked once and turned into rows."""

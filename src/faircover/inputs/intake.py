@@ -1,0 +1,150 @@
+"""All the inputs of one calibration, checked: labelled rows, and any without a label."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from faircover.core.data.groups import NOT_GIVEN, Groups, skipping
+from faircover.core.data.rows import Rows
+from faircover.core.errors import InputError, RowError, require
+from faircover.core.warnings import collecting, warn
+from faircover.core.wording import counted
+from faircover.inputs.alignment import check_row_order
+from faircover.inputs.arrays import id_column_name
+from faircover.inputs.assemble import in_shared_groups, labelled_rows, new_rows, read_columns
+from faircover.inputs.bands import Bands, banded
+from faircover.inputs.independence import apart_from, check_alike, independent, random_sample
+from faircover.inputs.misreading import check_calibration, check_log_odds, profiled
+from faircover.inputs.schema import Columns, Schema
+from faircover.inputs.unlabelled import Unlabelled
+
+
+@dataclass(frozen=True)
+class Intake:
+    """``named_classes`` says that the user listed them, and ``own_order`` that the caller knows
+    the columns to be those of the labels, as a trainer does.
+    """
+
+    rows: Rows
+    id_column: str = "id"
+    columns: Columns = field(default_factory=Columns)
+    unlabelled: Rows | None = None
+    complete: bool = False
+    named_classes: bool = False
+    own_order: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        probabilities: Any,
+        labels: Any,
+        groups: Any,
+        unlabelled: Unlabelled | None,
+        *,
+        classes: tuple[str, ...] | None,
+        positive_class: Any,
+        logits: bool,
+        bands: Bands,
+        skip_missing: bool,
+        separately: bool = False,
+        **inputs: Any,
+    ) -> Self:
+        """``inputs`` are the ids, the features and the graph. ``separately`` is ``skipping``'s."""
+        check_row_order(probabilities=probabilities, labels=labels, groups=groups)
+        require(groups is not None or not bands, "bands= needs the numbers to cut, as groups=")
+        named = classes is not None
+        classes, columns = read_columns(probabilities, labels, classes, positive_class)
+        groups = _marked(banded(groups, bands), skip_missing, separately)
+        rows = labelled_rows(
+            probabilities, labels, groups, classes=classes, logits=logits, **inputs
+        )
+        intake = cls(
+            _without_marked(rows, "row"),
+            id_column_name(inputs.get("ids")),
+            columns,
+            named_classes=named,
+        )
+        if unlabelled is None:
+            return intake
+        require(
+            isinstance(unlabelled, Unlabelled) and unlabelled.groups is not None,
+            "unlabelled must be Unlabelled(probabilities, groups)",
+        )
+        require(groups is not None, "unlabelled rows serve to compare groups: pass groups= too")
+        require(
+            (inputs.get("ids") is None) == (unlabelled.ids is None),
+            "give ids for both the labelled and the unlabelled rows, or for neither",
+        )
+        id_column = None if rows.id_keys is None else intake.id_column
+        try:
+            more = new_rows(
+                Schema(classes, None, id_column, tuple(rows.features or ()), columns=columns),
+                unlabelled.probabilities,
+                _marked(banded(unlabelled.groups, bands), skip_missing, separately),
+                named_classes=named,
+                logits=logits,
+                ids=unlabelled.ids,
+                features=unlabelled.features,
+                edge_index=None if unlabelled.nodes is None else inputs.get("edge_index"),
+                nodes=unlabelled.nodes,
+            )
+        except RowError as error:
+            raise RowError(f"unlabelled.{error.argument}", error.row, error.problem) from error
+        except InputError as error:
+            raise InputError(f"in the unlabelled rows, {error}") from error
+        require(
+            rows.graph is None or more.graph is not None,
+            "on a graph, give Unlabelled every node's probabilities, and pick its rows with nodes=",
+        )
+        rows, more = in_shared_groups(intake.rows, _without_marked(more, "unlabelled row"))
+        return replace(intake, rows=rows, unlabelled=more, complete=unlabelled.complete)
+
+    def screened(self, logits: bool) -> Self:
+        """Rows on which a promise can rest: read rightly, independent, and of one population."""
+        require(len(self.rows), "there are no rows to calibrate on")
+        rows, more = independent(self.rows), self.unlabelled
+        sample = random_sample(rows)
+        if logits and self.columns.one_score:
+            check_log_odds(sample)
+        if not self.own_order:
+            check_calibration(sample, self.columns, logits=logits, named=self.named_classes)
+        if more and self.complete:  # every row of it is counted, but only people are compared
+            with collecting(withhold=True):
+                check_alike(rows, independent(more))
+        elif more:
+            check_alike(rows, more := apart_from(rows, independent(more)))
+        columns = profiled(self.columns, sample, logits)
+        return replace(self, rows=rows, unlabelled=more, columns=columns)
+
+
+def warn_of_skipped(count: int, kind: str = "row") -> None:
+    warn(
+        "skipped_rows",
+        f"left out for lack of a group: {counted(count, kind)}. No promise covers such rows, and "
+        "if their groups are unlike the others' the true gap may differ",
+    )
+
+
+def _marked(groups: Any, skip_missing: bool, separately: bool) -> Any:
+    """Give the rows to leave out a group of their own, until every argument has been lined up."""
+    if groups is None or not skip_missing:
+        return groups
+    table, lacking = skipping(groups, separately)
+    if not lacking.any():
+        return table
+    return {name: np.where(lacking, NOT_GIVEN, c.astype(object)) for name, c in table.items()}
+
+
+def _without_marked(rows: Rows, kind: str) -> Rows:
+    if not rows.known_groups or not all(NOT_GIVEN in v for v in rows.groups.grouping.values):
+        return rows
+    marks = [values.index(NOT_GIVEN) for values in rows.groups.grouping.values]
+    kept = (rows.groups.memberships != rows.groups.memberships.new_tensor(marks)).any(dim=1)
+    if kept.all():
+        return rows
+    warn_of_skipped(int((~kept).sum()), kind)
+    rows = rows.take(kept)
+    groups = Groups.from_values(rows.groups.to_columns())
+    return replace(rows, known_groups=groups.to(torch.device(kept.device)))

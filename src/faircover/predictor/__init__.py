@@ -1,0 +1,1 @@
+"""The predictor: calibration, decisions and its saved form."""

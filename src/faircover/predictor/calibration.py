@@ -1,0 +1,243 @@
+"""One calibration: checks that the rows suit the plugins, fits copies of them, and sums up."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from faircover.core.data.rows import Graph, Rows
+from faircover.core.errors import InputError, PluginError, require
+from faircover.core.interfaces.metric import FairnessMetric
+from faircover.core.interfaces.promise import Claim, Promise
+from faircover.core.interfaces.score import Score
+from faircover.core.interfaces.strategy import Goal, Strategy, stated_claim
+from faircover.core.rates.criterion import as_given
+from faircover.core.registry import registry
+from faircover.core.warnings import WarningText, warn, warning_fields
+from faircover.core.wording import percent
+from faircover.inputs.fingerprint import Fingerprint
+from faircover.inputs.independence import random_sample, sample_with_copies
+from faircover.inputs.intake import Intake
+from faircover.inputs.schema import Schema
+from faircover.inputs.ties import TiedValues
+from faircover.predictor.settings import Settings
+from faircover.storage.state import plain
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Fitted plugins, with the settings and the inputs that they were fitted for.
+
+    ``identity`` is the checksum that it was first saved with, which no migration changes.
+    """
+
+    settings: Settings
+    score: Score
+    strategy: Strategy
+    metrics: Mapping[str, FairnessMetric]
+    schema: Schema
+    summary: dict[str, Any]
+    identity: str | None = None
+
+    def predict(self, rows: Rows) -> Tensor:
+        """The sets of rows that are checked already. The plugins are not shown their labels."""
+        _check_graph(self.score, rows)
+        warn_if_void(self)
+        if not len(rows):
+            return torch.zeros_like(rows.probabilities, dtype=torch.bool)
+        groups = rows.known_groups if self.strategy.groups_at_prediction else None
+        if (
+            rows.seed != self.settings.seed
+            or rows.known_labels is not None
+            or rows.known_groups is not groups
+        ):
+            rows = replace(rows, seed=self.settings.seed, known_labels=None, known_groups=groups)
+        sets = self.strategy.predict(_with_ties(rows, self.schema.tied_values), self.score)
+        if sets.dtype != torch.bool or sets.shape != rows.probabilities.shape:
+            raise PluginError(
+                f"the strategy {registry.name_of('strategy', self.strategy)} must return booleans "
+                f"of shape {tuple(rows.probabilities.shape)}, not {sets.dtype} {tuple(sets.shape)}"
+            )
+        return sets
+
+
+def calibrate(
+    settings: Settings,
+    score: Score,
+    strategy: Strategy,
+    metrics: Mapping[str, FairnessMetric],
+    intake: Intake,
+) -> Calibration:
+    rows, unlabelled, complete = intake.rows, intake.unlabelled, intake.complete
+    score, strategy = deepcopy(score), deepcopy(strategy)
+    criterion = settings.criterion(metrics, rows.classes)
+    _check_rows(score, strategy, rows)
+    schema = Schema(
+        rows.classes,
+        rows.groups.grouping if rows.known_groups else None,
+        None if rows.id_keys is None else intake.id_column,
+        tuple(rows.features or ()),
+        tied_values=TiedValues.find(random_sample(rows)),
+        columns=intake.columns,
+        seen=Fingerprint.of_calibration(sample_with_copies(rows), rows),
+        population=Fingerprint.of_population(unlabelled) if unlabelled and complete else None,
+    )
+    goal = Goal(settings.alpha, criterion, unlabelled, complete)
+    _check_unlabelled(strategy, rows, goal)
+    warnings = list(_about_inputs(goal))
+    summary = _inputs_summary(rows, unlabelled)
+
+    def prepared(given: Rows) -> Rows:
+        return _with_ties(replace(given, seed=settings.seed), schema.tied_values)
+
+    rows, goal = prepared(rows), replace(goal, unlabelled=unlabelled and prepared(unlabelled))
+    if score.learning_share > 0:
+        learning, rows = rows.split(score.learning_share)
+        score.fit(learning, settings.alpha)
+    promise = strategy.fit(rows, score, goal)
+    positives = [rows.classes[k] for k in criterion.positive_labels] if criterion else None
+    settings = replace(
+        settings,
+        closeness=as_given(criterion.limits, settings.closeness) if criterion else None,
+        positive_labels=positives,
+        reference_group=settings.pairing.to_dict()["reference_group"],
+    )
+    summary = {
+        **plain(promise.details),
+        **_promise_summary(strategy, promise, goal),
+        "strategy": registry.describe("strategy", strategy),
+        "score": promise.details.get("score") or registry.describe("score", score),
+        "alpha": settings.alpha,
+        "metrics": list(metrics),
+        "closeness": settings.closeness,
+        "positive_labels": positives,
+        **summary,
+        "groups_at_prediction": strategy.groups_at_prediction,
+        **warning_fields([*warnings, *promise.warnings]),
+    }
+    return Calibration(settings, score, strategy, dict(metrics), schema, summary)
+
+
+def _with_ties(rows: Rows, tied: TiedValues | None) -> Rows:
+    if tied is None:
+        return rows
+    graph = rows.graph and Graph(tied.restore(rows.graph.probabilities), rows.graph.edge_index)
+    return replace(rows, probabilities=tied.restore(rows.probabilities), graph=graph)
+
+
+def _inputs_summary(rows: Rows, unlabelled: Rows | None) -> dict[str, Any]:
+    def sizes(part: Rows) -> dict[str, int]:
+        groups = part.known_groups
+        return dict(zip(groups.names, groups.sizes().tolist(), strict=True)) if groups else {}
+
+    return {
+        "classes": list(rows.classes),
+        "rows": len(rows),
+        "groups": sizes(rows),
+        "unlabelled_rows": len(unlabelled or ()),
+        "unlabelled_groups": sizes(unlabelled) if unlabelled else {},
+    }
+
+
+def _promise_summary(strategy: Strategy, promise: Promise, goal: Goal) -> dict[str, Any]:
+    claim, text = promise.claim or stated_claim(strategy), promise.text
+    population = len(goal.unlabelled or ()) if goal.complete else 0
+    # A strategy without a claim of its own has written the whole promise.
+    if claim and (promise.claim or isinstance(strategy.claim, Claim) or not text):
+        text = f"{claim.in_words(goal.alpha, goal.known_criterion, population)} {text}".strip()
+    level = {"level": round(1 - goal.alpha, 12), "population_rows": population or None}
+    return {
+        "promise": text,
+        "claim": claim and asdict(claim) | level,
+        "complete": goal.complete,
+        "coverage_rows": promise.coverage_rows,
+    }
+
+
+def _check_rows(score: Score, strategy: Strategy, rows: Rows) -> None:
+    name = registry.name_of("strategy", strategy)
+    require(len(rows), "there are no rows to calibrate on")
+    _check_graph(score, rows)
+    require(
+        rows.features is None or strategy.uses_features,
+        f"the strategy {name} does not use features; leave them out",
+    )
+    if strategy.uses_criterion or strategy.groups_at_prediction:
+        require(
+            rows.known_groups is not None,
+            f"the strategy {name} needs each calibration row's group: pass groups=",
+        )
+    if rows.features and rows.known_groups and not strategy.groups_at_prediction:
+        for column, values in rows.features.items():
+            require(
+                not rows.groups.is_column(column, values),
+                f"the feature {column!r} is the group itself, which {name} says it does not "
+                "use at prediction. Leave it out, or set the strategy's option to use groups",
+            )
+    if strategy.uses_criterion:
+        require(
+            len(rows.groups.names) > 1,
+            f"every row is in the group {rows.groups.names[0]!r}; fairness needs at least two",
+        )
+
+
+def _check_graph(score: Score, rows: Rows) -> None:
+    if score.needs_graph and rows.graph is None:
+        raise InputError(
+            f"the score {registry.name_of('score', score)} needs a graph: pass every node's "
+            "probabilities, with edge_index= and nodes="
+        )
+
+
+def _check_unlabelled(strategy: Strategy, rows: Rows, goal: Goal) -> None:
+    if goal.unlabelled is None:
+        require(not goal.complete, "complete=True needs the rows to be predicted, as unlabelled=")
+        return
+    require(
+        strategy.uses_unlabelled and goal.known_criterion,
+        f"the strategy {registry.name_of('strategy', strategy)} has no use for unlabelled rows. "
+        "They cannot show coverage, only a gap: leave them out, or choose a strategy that bounds "
+        "one",
+    )
+    require(len(goal.unlabelled), "there are no unlabelled rows; leave unlabelled= out")
+    require(
+        (rows.id_keys is None) == (goal.unlabelled.id_keys is None),
+        "give ids for both the labelled and the unlabelled rows, or for neither",
+    )
+    needing = [c.metric for c in goal.criterion.comparisons if c.needs_labels]
+    require(
+        not (goal.complete and needing),
+        f"{''.join(needing[:1])} needs true labels, so its gap cannot be counted on a complete "
+        "population that has none. Choose a metric that needs no label, or leave out complete=True",
+    )
+
+
+def _about_inputs(goal: Goal) -> Iterator[str]:
+    if goal.alpha > 0.5:
+        yield WarningText(
+            "alpha_above_half",
+            f"alpha={goal.alpha:g} asks for only {goal.coverage} coverage, so most sets will miss. "
+            f"For {percent(goal.alpha)} coverage, give alpha={1 - goal.alpha:.10g}",
+        )
+    if goal.unlabelled is None:
+        return
+    if needing := [c.metric for c in goal.criterion.comparisons if c.needs_labels]:
+        yield WarningText(
+            "unlabelled_unused",
+            f"{needing[0]} needs true labels, so the unlabelled rows can neither test its gap nor "
+            "set coverage. They serve only for metrics that need no label, and to check that the "
+            "labelled rows are typical. For smaller sets, label more rows of the smallest groups",
+        )
+
+
+def warn_if_void(calibration: Calibration) -> None:
+    """Earlier releases made such predictors, with a warning. Each use repeats it."""
+    if reasons := calibration.summary.get("void"):
+        warn(
+            "void_promise",
+            f"this predictor's promise may not hold, so calibrate again. It was made although "
+            f"{reasons[0]}",
+        )

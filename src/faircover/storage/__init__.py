@@ -1,0 +1,1 @@
+"""What all stored formats share."""
