@@ -28,6 +28,12 @@ def number(value: Any) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
+def round_up(rows: float) -> int:
+    """To two significant digits."""
+    unit = 10 ** max(0, int(math.log10(rows)) - 1)
+    return int(math.ceil(rows / unit) * unit)
+
+
 def figure(value: float | None, digits: int = 3) -> str:
     return "n/a" if value is None else f"{value:.{digits}f}"
 

@@ -15,10 +15,7 @@ MODULES = (
 # These carry no docstring.
 CONSTANTS = {
     "hookimpl": "Marks a function as a hook; see [Writing a plugin](plugins.md).",
-    "Array": "The type of a NumPy array.",
-    "PILOT_SHARE": "The share of calibration rows that plans the tests and enters none.",
     "Progress": "The type of a function that is told the task, its finished steps and all steps.",
-    "ROUNDING": "How far a gap may pass its limit through rounding alone.",
     "UNLABELLED": "The label of a node that has none.",
 }
 HEADER = """# API reference

@@ -3,8 +3,9 @@
 import numpy as np
 from torch import Tensor
 
+from faircover.core.rates.bounds import Array
 from faircover.fairness_metrics.disparate_impact import Ratio
-from faircover.plugin_api import Array, Counts, SetMetric
+from faircover.plugin_api import Counts, SetMetric
 
 
 class ReferralParity(SetMetric):

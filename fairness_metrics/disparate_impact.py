@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from faircover.core.rates.bounds import Array, beta_exceedance
 from faircover.fairness_metrics.parity import DemographicParity
-from faircover.plugin_api import Array, Difference, beta_exceedance
+from faircover.plugin_api import Difference
 
 
 class Ratio(Difference):

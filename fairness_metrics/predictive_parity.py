@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from faircover.core.rates.bounds import Array
 from faircover.fairness_metrics.parity import EqualOpportunity
-from faircover.plugin_api import Array, Contrast, Counts, clopper_pearson
+from faircover.plugin_api import Contrast, Counts, clopper_pearson
 
 
 class PrecisionGain(Contrast):

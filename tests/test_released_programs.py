@@ -1,16 +1,21 @@
 """A program that was written against a release keeps working. Never rewrite tests/released/."""
 
+import inspect
+import json
 import runpy
 from pathlib import Path
 
+import typer.main
 from simulated import draw, scores, write_table
 
 from faircover import ConformalPredictor, Monitor, register
+from faircover.cli import app
 from faircover.core.registry import registry
 from faircover.files.auditing import audit_file
 from faircover.testing import check_strategy
 
 FOLDER = Path(__file__).parent / "released"
+RENAMED = {"--positive-labels"}
 # The audit's terms, which some calls hand on without naming them.
 TERMS = {
     "metrics": "equal_opportunity",
@@ -18,6 +23,17 @@ TERMS = {
     "positive_labels": ["x"],
     "confidence": 0.9,
 }
+
+
+def test_no_flag_or_option_of_a_plugin_is_lost():
+    released = json.loads((FOLDER / "surface_0_1.json").read_text("utf-8"))
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = {flag for parameter in command.params for flag in parameter.opts}
+        assert set(released.get(f"faircover {name}", ())) - flags <= RENAMED, name
+    for kind in ("score", "strategy", "metric", "backend", "dataset"):
+        for name in (key.split()[1] for key in released if key.startswith(f"{kind} ")):
+            options = inspect.signature(type(registry.resolve(kind, name))).parameters
+            assert set(released[f"{kind} {name}"]) <= set(options), name
 
 
 def test_terms_that_are_handed_on_take_effect(tmp_path):

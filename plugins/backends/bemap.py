@@ -8,21 +8,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from faircover.core.registry.ranges import require_rate, require_share
 from faircover.plugin_api import (
-    Adjacency,
     Batch,
     Encoder,
     GCNLayer,
     NodeClassifier,
-    SparseMatrix,
     TrainingGraph,
     TrainingSettings,
     cross_entropy,
     require,
     require_at_least,
-    require_rate,
-    require_share,
 )
+from faircover.plugins.backends.layers.sparse import SparseMatrix
+from faircover.plugins.backends.sampling.batch import Adjacency
 
 MIN_NEIGHBOURS = 4
 

@@ -5,13 +5,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric.utils import softmax
 
-from faircover.plugin_api import (
-    SparseMatrix,
-    TrainingGraph,
-    WalkEmbedding,
-    require,
-    require_at_least,
-)
+from faircover.plugin_api import TrainingGraph, WalkEmbedding, require, require_at_least
+from faircover.plugins.backends.layers.sparse import SparseMatrix
 
 
 def proximity(graph: TrainingGraph, steps: int) -> Tensor:

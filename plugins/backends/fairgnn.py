@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from faircover.core.registry.ranges import require_rate
 from faircover.plugin_api import (
     Batch,
     Encoder,
@@ -18,7 +19,6 @@ from faircover.plugin_api import (
     cross_entropy,
     require,
     require_at_least,
-    require_rate,
 )
 from faircover.plugins.backends.gcn import GCN
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from faircover.core.registry.ranges import require_positive
 from faircover.plugin_api import (
     Batch,
     GCNLayer,
@@ -15,7 +16,6 @@ from faircover.plugin_api import (
     Validation,
     cross_entropy,
     require_at_least,
-    require_positive,
 )
 
 # A discriminator that is quick and strongly regularised stays close to the difference between the

@@ -3,13 +3,9 @@
 from torch import nn
 from torch.nn import functional
 
-from faircover.plugin_api import (
-    GATLayer,
-    PlainNetwork,
-    TrainingGraph,
-    require,
-    require_at_least,
-)
+from faircover.plugin_api import TrainingGraph, require, require_at_least
+from faircover.plugins.backends.bases.plain import PlainNetwork
+from faircover.plugins.backends.layers.convolutions import GATLayer
 
 
 class GAT(PlainNetwork):

@@ -2,7 +2,8 @@
 
 from torch import nn
 
-from faircover.plugin_api import GCNLayer, PlainNetwork
+from faircover.plugin_api import GCNLayer
+from faircover.plugins.backends.bases.plain import PlainNetwork
 
 
 class GCN(PlainNetwork):

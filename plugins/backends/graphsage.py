@@ -2,7 +2,8 @@
 
 from torch import nn
 
-from faircover.plugin_api import PlainNetwork, SAGELayer
+from faircover.plugins.backends.bases.plain import PlainNetwork
+from faircover.plugins.backends.layers.convolutions import SAGELayer
 
 
 class GraphSAGE(PlainNetwork):

@@ -2,7 +2,8 @@
 
 from torch import nn
 
-from faircover.plugin_api import LinearLayer, PlainNetwork
+from faircover.plugins.backends.bases.plain import PlainNetwork
+from faircover.plugins.backends.layers.convolutions import LinearLayer
 
 
 class MLP(PlainNetwork):

@@ -6,17 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from faircover.core.registry.ranges import require_rate
 from faircover.plugin_api import (
-    Adjacency,
     Batch,
     NodeClassifier,
     TrainingGraph,
     cross_entropy,
     require_at_least,
-    require_rate,
 )
 from faircover.plugins.backends.parts.group_aware import GroupAwareEncoder
 from faircover.plugins.backends.parts.spectral import SpectralLinear
+from faircover.plugins.backends.sampling.batch import Adjacency
 
 
 class View(NamedTuple):

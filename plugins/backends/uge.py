@@ -7,21 +7,20 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
+from faircover.core.registry.ranges import require_rate
 from faircover.plugin_api import (
     Batch,
     EmbeddingBackend,
     Encoder,
     GCNLayer,
-    Pattern,
     TrainingGraph,
     TrainingSettings,
-    fresh_loader,
     require,
     require_at_least,
-    require_rate,
-    single_loader,
 )
+from faircover.plugins.backends.layers.sparse import Pattern
 from faircover.plugins.backends.parts.links import one_direction, shuffled_products
+from faircover.plugins.backends.sampling.loading import fresh_loader, single_loader
 
 _LAYERS = 2
 

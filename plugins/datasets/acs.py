@@ -6,8 +6,9 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from faircover.plugin_api import Attribute, SourceTable, TableDataset, require
+from faircover.plugin_api import require
 from faircover.plugins.datasets.acs_files import read_excerpts, read_states
+from faircover.plugins.datasets.shared.tables import Attribute, SourceTable, TableDataset
 
 _RACES = {
     1: "White",

@@ -9,7 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from faircover.plugin_api import InputError, Source, raw_folders, require
+from faircover.plugin_api import InputError, require
+from faircover.plugins.datasets.shared.sources import Source, raw_folders
 
 _EXCERPTS = Source(
     "ACS",

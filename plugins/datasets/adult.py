@@ -6,7 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from faircover.plugin_api import Attribute, Source, SourceTable, TableDataset
+from faircover.plugins.datasets.shared.sources import Source
+from faircover.plugins.datasets.shared.tables import Attribute, SourceTable, TableDataset
 
 _SOURCE = Source(
     "Adult",

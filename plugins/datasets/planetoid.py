@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 from torch import Tensor
 
-from faircover.plugin_api import UNLABELLED, Source, require, undirected
+from faircover.plugin_api import UNLABELLED, require, undirected
+from faircover.plugins.datasets.shared.sources import Source
 from faircover.plugins.datasets.word_graphs import WordGraph
 
 _PARTS = ("allx", "tx", "ally", "ty", "graph", "test.index")

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faircover.plugin_api import GivenSplit
+from faircover.core.interfaces.dataset import GivenSplit
 
 _THEIR_SEED = 20
 

@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 from torch import Tensor
 
-from faircover.plugin_api import Attribute, Source, SourceTable, TableDataset, require, undirected
+from faircover.plugin_api import require, undirected
 from faircover.plugins.datasets.published_splits import nifty_split
+from faircover.plugins.datasets.shared.sources import Source
+from faircover.plugins.datasets.shared.tables import Attribute, SourceTable, TableDataset
 
 _NIFTY = "https://raw.githubusercontent.com/chirag126/nifty/main/dataset"
 _PYGDEBIAS = "https://raw.githubusercontent.com/PyGDebias-Team/data/main/2023-7-26"

@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 from torch import Tensor
 
-from faircover.plugin_api import Attribute, Source, SourceTable, TableDataset, require, undirected
+from faircover.plugin_api import require, undirected
 from faircover.plugins.datasets.published_splits import fairgnn_split
+from faircover.plugins.datasets.shared.sources import Source
+from faircover.plugins.datasets.shared.tables import Attribute, SourceTable, TableDataset
 
 _FAIRGNN = "https://raw.githubusercontent.com/EnyanDai/FairGNN/main/dataset"
 

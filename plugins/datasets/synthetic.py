@@ -7,15 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faircover.plugin_api import (
-    Dataset,
-    Grouping,
-    Groups,
-    NodeData,
-    require,
-    sensitive_note,
-    undirected,
-)
+from faircover.plugin_api import Dataset, Grouping, Groups, NodeData, require, undirected
+from faircover.plugins.datasets.shared.notes import sensitive_note
 
 _MAX_CLASSES = 1000
 _SAME_CLASS = 0.65

@@ -11,16 +11,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from faircover.plugin_api import (
-    UNLABELLED,
-    Dataset,
-    Groups,
-    NodeData,
-    Source,
-    require,
-    sensitive_note,
-    undirected,
-)
+from faircover.plugin_api import UNLABELLED, Dataset, Groups, NodeData, require, undirected
+from faircover.plugins.datasets.shared.notes import sensitive_note
+from faircover.plugins.datasets.shared.sources import Source
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from faircover.plugin_api import Place, RankedScore
+from faircover.plugins.scores.shared.ranked import Place, RankedScore
 
 
 @dataclass(kw_only=True)

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from faircover.plugin_api import Graph, NonemptyOption, Rows, conformal_threshold, require
+from faircover.plugin_api import Graph, Rows, conformal_threshold, require
 from faircover.plugins.scores.aps import APS
+from faircover.plugins.scores.shared.nonempty import NonemptyOption
 
 _FEWEST_ROWS = 30
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from faircover.plugin_api import NonemptyOption, Rows, require
+from faircover.plugin_api import Rows, require
 from faircover.plugins.scores.aps import APS
+from faircover.plugins.scores.shared.nonempty import NonemptyOption
 
 
 @dataclass(kw_only=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from faircover.plugin_api import BlockwiseScore, Rows, Term
+from faircover.plugin_api import Rows, Term
+from faircover.plugins.scores.shared.blockwise import BlockwiseScore
 
 
 @dataclass(kw_only=True)

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from faircover.plugin_api import Place, require
+from faircover.plugin_api import require
 from faircover.plugins.scores.aps import APS
+from faircover.plugins.scores.shared.ranked import Place
 
 
 @dataclass(kw_only=True)

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from faircover.plugin_api import Place, RankedScore, require
+from faircover.plugin_api import require
+from faircover.plugins.scores.shared.ranked import Place, RankedScore
 
 
 @dataclass(kw_only=True)

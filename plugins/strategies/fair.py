@@ -4,26 +4,24 @@ import math
 
 import torch
 
+from faircover.core.threshold import threshold_warnings
 from faircover.plugin_api import (
     Claim,
     Criterion,
-    Curve,
-    Diagnosis,
     Goal,
-    LabelThresholds,
     Promise,
     Rows,
     Score,
-    build_curves,
-    check_met_when_always_included,
     conformal_threshold,
-    count_gap,
-    curves_of,
     require,
-    smallest_acceptable,
-    threshold_warnings,
-    with_unlabelled,
 )
+from faircover.plugins.strategies.certification.complete import count_gap
+from faircover.plugins.strategies.certification.curves import Curve, build_curves, curves_of
+from faircover.plugins.strategies.certification.diagnosis import Diagnosis
+from faircover.plugins.strategies.certification.exact_search import smallest_acceptable
+from faircover.plugins.strategies.certification.full_sets import check_met_when_always_included
+from faircover.plugins.strategies.certification.pilot import with_unlabelled
+from faircover.plugins.strategies.thresholds.by_label import LabelThresholds
 
 
 class Fair(LabelThresholds):

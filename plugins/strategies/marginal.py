@@ -2,16 +2,9 @@
 
 import torch
 
-from faircover.plugin_api import (
-    Claim,
-    Goal,
-    LabelThresholds,
-    Promise,
-    Rows,
-    Score,
-    conformal_threshold,
-    threshold_warnings,
-)
+from faircover.core.threshold import threshold_warnings
+from faircover.plugin_api import Claim, Goal, Promise, Rows, Score, conformal_threshold
+from faircover.plugins.strategies.thresholds.by_label import LabelThresholds
 
 
 class Marginal(LabelThresholds):

@@ -1,14 +1,8 @@
 """Class-conditional coverage (Vovk 2012; Sadinle, Lei and Wasserman 2019)."""
 
-from faircover.plugin_api import (
-    Claim,
-    Goal,
-    LabelThresholds,
-    Promise,
-    Rows,
-    Score,
-    thresholds_within,
-)
+from faircover.plugin_api import Claim, Goal, Promise, Rows, Score
+from faircover.plugins.strategies.thresholds.by_label import LabelThresholds
+from faircover.plugins.strategies.thresholds.partition import thresholds_within
 
 
 class PerClass(LabelThresholds):

@@ -13,8 +13,8 @@ from faircover.plugin_api import (
     Score,
     Strategy,
     ThresholdTable,
-    thresholds_within,
 )
+from faircover.plugins.strategies.thresholds.partition import thresholds_within
 
 
 @dataclass(kw_only=True)

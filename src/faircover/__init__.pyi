@@ -17,10 +17,17 @@ from .core.threshold import conformal_threshold
 from .experiments.compare import compare
 from .experiments.run import run
 from .experiments.studies.study import study
+from .files.auditing import audit_file
+from .files.graphs import from_tables
+from .files.held_out import calibrate_file, read_held_out, write_held_out
+from .files.options import ReadOptions
+from .files.predicting import predict_file
+from .files.pyg import from_pyg
 from .inputs.unlabelled import Unlabelled
 from .monitoring.monitor import Monitor
 from .monitoring.report import MonitorReport
 from .plugins.backends.own_module.backend import ModuleBackend
+from .plugins.backends.ranks import is_main_process
 from .predictor.conformal import ConformalPredictor
 from .predictor.decisions import decision_sets
 from .reporting.page import write_page
@@ -53,6 +60,7 @@ __all__ = [
     "Plugin",
     "PluginError",
     "Promise",
+    "ReadOptions",
     "Rows",
     "SavedModel",
     "Score",
@@ -63,16 +71,24 @@ __all__ = [
     "TrainingSettings",
     "Unlabelled",
     "audit",
+    "audit_file",
+    "calibrate_file",
     "compare",
     "conformal_threshold",
     "decision_sets",
+    "from_pyg",
+    "from_tables",
     "hookimpl",
+    "is_main_process",
     "load_model",
+    "predict_file",
+    "read_held_out",
     "register",
     "resolve",
     "run",
     "study",
     "to_sql",
+    "write_held_out",
     "write_page",
 ]
 __version__: str

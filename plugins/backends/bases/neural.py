@@ -11,15 +11,15 @@ import torch
 from pytorch_lightning import Callback
 from torch import Tensor
 
+from faircover.core.interfaces.backend import no_progress
+from faircover.core.registry.ranges import require_positive
 from faircover.plugin_api import (
     Backend,
     InputError,
     TrainingData,
     TrainingSettings,
-    no_progress,
     require,
     require_at_least,
-    require_positive,
 )
 from faircover.plugins.backends.bases.checks import Sizes, check_features, check_groups
 from faircover.plugins.backends.layers.encoder import Stage

@@ -4,7 +4,8 @@ from abc import abstractmethod
 
 from torch import Tensor, nn
 
-from faircover.plugin_api import require_at_least, require_rate
+from faircover.core.registry.ranges import require_rate
+from faircover.plugin_api import require_at_least
 from faircover.plugins.backends.bases.classifier import NodeClassifier
 from faircover.plugins.backends.layers.encoder import Encoder, Stage, layer_widths
 from faircover.plugins.backends.sampling.batch import Batch

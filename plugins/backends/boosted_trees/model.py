@@ -9,17 +9,17 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 from torch import Tensor
 
+from faircover.core.registry.ranges import require_positive
 from faircover.plugin_api import (
     Backend,
     InputError,
     TrainingData,
     TrainingSettings,
-    constancy_penalty,
     require,
     require_at_least,
-    require_positive,
 )
 from faircover.plugins.backends.boosted_trees.arrays import TreeArrays, round_thresholds
+from faircover.plugins.backends.training.constancy import constancy_penalty
 
 _TASK = "Training boosted trees"
 _ROUNDS_A_CHECK = 20

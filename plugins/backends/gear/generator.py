@@ -8,17 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
-from faircover.plugin_api import (
-    Batch,
-    Encoder,
-    GCNLayer,
-    Pattern,
-    TrainingGraph,
-    project,
-    single_loader,
-    standardising,
-)
+from faircover.plugin_api import Batch, Encoder, GCNLayer, TrainingGraph, project
+from faircover.plugins.backends.layers.features import standardising
+from faircover.plugins.backends.layers.sparse import Pattern
 from faircover.plugins.backends.parts.links import one_direction, shuffled_products
+from faircover.plugins.backends.sampling.loading import single_loader
 
 _WIDTH = 32
 

@@ -6,20 +6,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from faircover.core.registry.ranges import require_rate, require_share
 from faircover.plugin_api import (
     Batch,
     NodeClassifier,
-    Pattern,
     TrainingGraph,
     TrainingSettings,
     cross_entropy,
     fit_phase,
     require,
     require_at_least,
-    require_rate,
-    require_share,
 )
 from faircover.plugins.backends.gear.generator import Decoder, Generator
+from faircover.plugins.backends.layers.sparse import Pattern
 from faircover.plugins.backends.parts.group_aware import GroupAwareEncoder
 from faircover.plugins.backends.parts.links import one_direction
 from faircover.plugins.backends.parts.spectral import SpectralLinear

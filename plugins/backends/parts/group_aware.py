@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from faircover.plugin_api import Batch, GCNLayer, TrainingGraph, project, standardising
+from faircover.plugin_api import Batch, GCNLayer, TrainingGraph, project
+from faircover.plugins.backends.layers.features import standardising
 from faircover.plugins.backends.parts.spectral import unit_norm
 
 

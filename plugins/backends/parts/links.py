@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from faircover.plugin_api import Pattern
+from faircover.plugins.backends.layers.sparse import Pattern
 
 
 def shuffled_products(edges: Pattern, z: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faircover.plugin_api import fold, require
+from faircover.core.data.columns import fold
+from faircover.plugin_api import require
 
 MAX_CATEGORIES = 100
 # Below this many values, one column each is cheap even when no value repeats.

@@ -8,7 +8,9 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from faircover.plugin_api import UNLABELLED, Dataset, GivenSplit, Groups, NodeData, fold, require
+from faircover.core.data.columns import fold
+from faircover.core.interfaces.dataset import GivenSplit
+from faircover.plugin_api import UNLABELLED, Dataset, Groups, NodeData, require
 from faircover.plugins.datasets.shared.edges import no_edges
 from faircover.plugins.datasets.shared.features import TableEncoding, encode, fit_encoding
 from faircover.plugins.datasets.shared.notes import sensitive_note

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from faircover.plugin_api import Rows, as_thresholds
+from faircover.core.interfaces.score import as_thresholds
+from faircover.plugin_api import Rows
 from faircover.plugins.scores.shared.nonempty import NonemptyOption
 
 

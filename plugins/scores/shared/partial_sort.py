@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from faircover.plugin_api import Array
+from faircover.core.rates.bounds import Array
 
 _NETWORK_COLUMNS = 16
 

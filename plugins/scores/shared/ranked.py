@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faircover.plugin_api import Array, Rows, Term
+from faircover.core.rates.bounds import Array
+from faircover.plugin_api import Rows, Term
 from faircover.plugins.scores.shared.blockwise import BlockwiseScore
 from faircover.plugins.scores.shared.nonempty import ranked_above
 from faircover.plugins.scores.shared.partial_sort import ahead_of, largest, top_entries

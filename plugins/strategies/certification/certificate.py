@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from faircover.plugin_api import Comparison, Counts, Criterion, counted, is_small
+from faircover.core.rates.comparison import Comparison
+from faircover.core.wording import counted, is_small
+from faircover.plugin_api import Counts, Criterion
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from faircover.plugin_api import (
-    Claim,
-    Goal,
-    Promise,
-    Rows,
-    Score,
-    conformal_threshold,
-    require,
-    threshold_warnings,
-)
+from faircover.core.threshold import threshold_warnings
+from faircover.plugin_api import Claim, Goal, Promise, Rows, Score, conformal_threshold, require
 from faircover.plugins.strategies.certification.certificate import GapTest, certificate
 from faircover.plugins.strategies.certification.complete import count_gap
 from faircover.plugins.strategies.certification.curves import Curve, build_curves, curves_of

@@ -9,15 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faircover.plugin_api import (
-    ROUNDING,
-    Claim,
-    Goal,
-    Pairing,
-    Promise,
-    conformal_threshold,
-    threshold_warnings,
-)
+from faircover.core.rates.contrast import ROUNDING
+from faircover.core.rates.pairing import Pairing
+from faircover.core.threshold import threshold_warnings
+from faircover.plugin_api import Claim, Goal, Promise, conformal_threshold
 from faircover.plugins.strategies.certification.curves import Curve, build_curves, curves_of
 from faircover.plugins.strategies.certification.diagnosis import Diagnosis
 from faircover.plugins.strategies.certification.exact_search import smallest_acceptable

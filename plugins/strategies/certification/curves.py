@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from faircover.plugin_api import Array, Comparison, Counts, Criterion, Partition, Rows
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.comparison import Comparison
+from faircover.core.rates.pairing import Partition
+from faircover.plugin_api import Counts, Criterion, Rows
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from faircover.plugin_api import Array, Goal, Rows, WarningText, first_few, is_small, round_up
+from faircover.core.rates.bounds import Array
+from faircover.core.warnings import first_few
+from faircover.core.wording import is_small, round_up
+from faircover.plugin_api import Goal, Rows, WarningText
 from faircover.plugins.strategies.certification.certificate import cell_size
 from faircover.plugins.strategies.certification.curves import Curve, curves_of, smallest_cell
 from faircover.plugins.strategies.certification.pilot import clearly_unfair

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from faircover.plugin_api import ROUNDING, Array, Counts
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.contrast import ROUNDING
+from faircover.plugin_api import Counts
 from faircover.plugins.strategies.certification.curves import Curve
 
 _PIECES = 32

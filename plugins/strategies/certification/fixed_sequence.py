@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faircover.plugin_api import Array
+from faircover.core.rates.bounds import Array
 from faircover.plugins.strategies.certification.curves import Curve
 
 _STEPS_AT_ONCE = 32

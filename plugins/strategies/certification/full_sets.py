@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from faircover.plugin_api import ROUNDING, require
+from faircover.core.rates.contrast import ROUNDING
+from faircover.plugin_api import require
 from faircover.plugins.strategies.certification.curves import Curve
 
 

@@ -7,19 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from faircover.plugin_api import (
-    Comparison,
-    Counts,
-    Goal,
-    InputError,
-    Rows,
-    Score,
-    Tally,
-    conformal_threshold,
-    is_small,
-    round_up,
-    rows_needed,
-)
+from faircover.core.rates.comparison import Comparison
+from faircover.core.rates.tally import Tally
+from faircover.core.threshold import rows_needed
+from faircover.core.wording import is_small, round_up
+from faircover.plugin_api import Counts, Goal, InputError, Rows, Score, conformal_threshold
 from faircover.plugins.strategies.certification.certificate import cell_size
 from faircover.plugins.strategies.certification.pilot import with_unlabelled
 

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from faircover.plugin_api import Array, Criterion, Goal, Rows, Score, text_keys
+from faircover.core.data.noise import text_keys
+from faircover.core.rates.bounds import Array
+from faircover.plugin_api import Criterion, Goal, Rows, Score
 from faircover.plugins.strategies.certification.curves import Curve, build_curves, curves_of
 from faircover.plugins.strategies.certification.fixed_sequence import FixedSequence
 

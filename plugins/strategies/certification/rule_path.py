@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from faircover.plugin_api import Array
+from faircover.core.rates.bounds import Array
 from faircover.plugins.strategies.certification.fixed_sequence import simulated_passes
 from faircover.plugins.strategies.certification.rule_search import STEPS, Estimate, RuleSearch
 

@@ -13,7 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faircover.plugin_api import Array, Comparison, Counts, Criterion, Partition, Rows
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.comparison import Comparison
+from faircover.core.rates.pairing import Partition
+from faircover.plugin_api import Counts, Criterion, Rows
 
 STEPS = 96
 """A rule's *position* gives each threshold as a step from 0, the lowest, to this: infinity."""

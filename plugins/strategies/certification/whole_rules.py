@@ -13,16 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faircover.plugin_api import (
-    ROUNDING,
-    Array,
-    Goal,
-    Promise,
-    Rows,
-    Score,
-    Tally,
-    WarningText,
-)
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.contrast import ROUNDING
+from faircover.core.rates.tally import Tally
+from faircover.plugin_api import Goal, Promise, Rows, Score, WarningText
 from faircover.plugins.strategies.certification.certificate import GapTest, cell_size, certificate
 from faircover.plugins.strategies.certification.complete import counted_promise
 from faircover.plugins.strategies.certification.fixed_sequence import fallback_procedure

@@ -3,7 +3,11 @@
 import numpy as np
 import torch
 
-from faircover.plugin_api import ROUNDING, Array, Goal, Rows, Tally, raise_groups
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.contrast import ROUNDING
+from faircover.core.rates.tally import Tally
+from faircover.plugin_api import Goal, Rows
+from faircover.plugins.strategies.certification.complete import raise_groups
 from faircover.plugins.strategies.matched.rules import Scored
 
 

@@ -7,16 +7,9 @@ from typing import Literal
 import numpy as np
 import torch
 
-from faircover.plugin_api import (
-    Array,
-    Comparison,
-    Counts,
-    Criterion,
-    Difference,
-    MeanDifference,
-    Rows,
-    Score,
-)
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.comparison import Comparison
+from faircover.plugin_api import Counts, Criterion, Difference, MeanDifference, Rows, Score
 
 _GRID = np.linspace(0, 1, 1025)
 _TWO_CLASS_SETS = torch.tensor([[True, False], [True, True], [False, True]])

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from faircover.plugin_api import Array
+from faircover.core.rates.bounds import Array
 
 NEVER, ALWAYS = (-np.inf, 0.0), (np.inf, 1.0)
 Cut = tuple[float, float]

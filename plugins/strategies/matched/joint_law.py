@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import betainc
 
-from faircover.plugin_api import Array
+from faircover.core.rates.bounds import Array
 
 _POINTS, _FEWEST_POINTS, _DEVIATIONS = 128, 24, 5
 _GRID_ENTRIES, _NEGLIGIBLE = 1024, 1e-5

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faircover.plugin_api import Array
+from faircover.core.rates.bounds import Array
 
 _RULES = 400
 

@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import logit
 
-from faircover.plugin_api import Array, conformal_rank
+from faircover.core.rates.bounds import Array
+from faircover.core.threshold import conformal_rank
 from faircover.plugins.strategies.matched.controls import Control
 from faircover.plugins.strategies.matched.joint_law import lowest_ranks, miss_chance
 

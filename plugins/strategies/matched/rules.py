@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from faircover.plugin_api import Array, Goal, InputError, Partition, Rows, Score
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.pairing import Partition
+from faircover.plugin_api import Goal, InputError, Rows, Score
 from faircover.plugins.strategies.matched.controls import Control
 from faircover.plugins.strategies.matched.cuts import ALWAYS, RankedCell, hits
 from faircover.plugins.strategies.matched.path import Choices, merged

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faircover.plugin_api import Array, Contrast, Counts, Criterion, Partition
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.pairing import Partition
+from faircover.plugin_api import Contrast, Counts, Criterion
 from faircover.plugins.strategies.matched.controls import Control
 
 # Steps in the share of rows under the threshold, around that of plain sets.

@@ -8,35 +8,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from faircover.core.rates.bounds import Array
+from faircover.core.warnings import first_few
+from faircover.core.wording import listed
 from faircover.plugin_api import (
-    Array,
     Claim,
     Goal,
     Grouping,
-    LabelThresholds,
     Promise,
     Rows,
     Score,
     ThresholdTable,
     WarningText,
-    cell_size,
-    certify_rule,
-    check_delta,
-    conformal_step,
     conformal_threshold,
-    counted_promise,
-    first_few,
     in_fixed_order,
-    leans_on_unlabelled,
-    listed,
-    no_rule_error,
     require,
-    with_unlabelled,
 )
+from faircover.plugins.strategies.certification.certificate import cell_size
+from faircover.plugins.strategies.certification.certifying import check_delta
+from faircover.plugins.strategies.certification.complete import counted_promise
+from faircover.plugins.strategies.certification.no_rule import no_rule_error
+from faircover.plugins.strategies.certification.pilot import leans_on_unlabelled, with_unlabelled
+from faircover.plugins.strategies.certification.whole_rules import certify_rule
 from faircover.plugins.strategies.matched.complete import first_within, has_long_runs, raised
 from faircover.plugins.strategies.matched.controls import Control, find_controls
 from faircover.plugins.strategies.matched.cuts import ALWAYS, hits
 from faircover.plugins.strategies.matched.rules import TIE_STREAM, RuleList, Scored, only_top_fits
+from faircover.plugins.strategies.thresholds.by_label import LabelThresholds
+from faircover.plugins.strategies.thresholds.nested import conformal_step
 
 _PLANNING_SHARE, _MOST_PLANNING_ROWS = 0.1, 2000
 _PICKING_SHARE, _MOST_PICKING_ROWS = 0.22, 6000

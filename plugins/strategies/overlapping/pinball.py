@@ -14,7 +14,7 @@ from scipy.linalg import qr
 from scipy.optimize import linprog
 from scipy.sparse import csc_array
 
-from faircover.plugin_api import Array
+from faircover.core.rates.bounds import Array
 
 # At exactly 1 - alpha the optimum is not unique, and may be one rank too high.
 _INSIDE = 1e-6

@@ -7,8 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from faircover.core.rates.bounds import Array
+from faircover.core.threshold import rows_needed
+from faircover.core.warnings import first_few
+from faircover.core.wording import listed
 from faircover.plugin_api import (
-    Array,
     Claim,
     Goal,
     Grouping,
@@ -18,13 +21,10 @@ from faircover.plugin_api import (
     Strategy,
     ThresholdTable,
     WarningText,
-    first_few,
-    listed,
     require,
-    rows_needed,
-    thresholds_within,
 )
 from faircover.plugins.strategies.overlapping.pinball import PinballRegression
+from faircover.plugins.strategies.thresholds.partition import thresholds_within
 
 MAX_COMBINATIONS = 4096
 # Stand-ins for infinite scores. The promise needs them fixed, not taken from the rows.

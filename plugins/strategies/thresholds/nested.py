@@ -5,7 +5,8 @@ import math
 import numpy as np
 import torch
 
-from faircover.plugin_api import Array, conformal_threshold
+from faircover.core.rates.bounds import Array
+from faircover.plugin_api import conformal_threshold
 
 
 def conformal_step(last_miss: Array, steps: int, alpha: float) -> int:

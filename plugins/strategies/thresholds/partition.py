@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from faircover.plugin_api import conformal_threshold, first_few, threshold_warnings
+from faircover.core.threshold import threshold_warnings
+from faircover.core.warnings import first_few
+from faircover.plugin_api import conformal_threshold
 
 
 def thresholds_within(

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from faircover.plugin_api import Array, as_text, factorize, fold
+from faircover.core.data.columns import as_text, factorize, fold
+from faircover.core.rates.bounds import Array
 
 _MOST_LEVELS = 32
 _FEWEST_ROWS = 10  # rarer values teach nothing, and might identify a person in the saved file

@@ -8,7 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from faircover.plugin_api import Array, Comparison, Rows
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.comparison import Comparison
+from faircover.plugin_api import Rows
 
 # A rate read through the proxy is taken to be off by about three points, like one observed on
 # this many rows. It keeps the tilt from chasing the noise of a small group.

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from faircover.plugin_api import Array
+from faircover.core.rates.bounds import Array
 from faircover.plugins.strategies.tilted.normal_approximation import NormalApproximation
 
 SHARPNESS = 10.0

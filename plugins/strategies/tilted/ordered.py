@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from faircover.plugin_api import Array
+from faircover.core.rates.bounds import Array
 
 
 def total(parts: Iterable[Array]) -> Array:

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from faircover.plugin_api import (
-    Array,
+from faircover.core.rates.bounds import Array
+from faircover.plugins.strategies.certification.fixed_sequence import (
     FixedSequence,
-    falling_steps,
-    near_coverage,
     simulated_passes,
 )
+from faircover.plugins.strategies.certification.pilot import falling_steps, near_coverage
 from faircover.plugins.strategies.tilted.normal_approximation import NormalApproximation
 
 _DRAWS = 64

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from scipy.optimize import minimize, minimize_scalar
 
-from faircover.plugin_api import Array, Rows
+from faircover.core.rates.bounds import Array
+from faircover.plugin_api import Rows
 from faircover.plugins.strategies.tilted.features import Coding, encode, learn_coding
 from faircover.plugins.strategies.tilted.ordered import combine, softmax, total
 

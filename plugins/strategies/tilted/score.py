@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faircover.plugin_api import Array, Comparison, Rows, Score
+from faircover.core.rates.bounds import Array
+from faircover.core.rates.comparison import Comparison
+from faircover.plugin_api import Rows, Score
 from faircover.plugins.strategies.tilted.objective import SHARPNESS
 from faircover.plugins.strategies.tilted.ordered import combine, total
 from faircover.plugins.strategies.tilted.proxy import Proxy

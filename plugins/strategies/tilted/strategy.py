@@ -8,8 +8,8 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
+from faircover.core.threshold import threshold_warnings
 from faircover.plugin_api import (
-    PILOT_SHARE,
     Certifying,
     Claim,
     Difference,
@@ -20,15 +20,19 @@ from faircover.plugin_api import (
     Score,
     ThresholdTable,
     WarningText,
-    build_curves,
     conformal_threshold,
+    in_fixed_order,
+)
+from faircover.plugins.strategies.certification.complete import (
     count_gap,
     counted_promise,
-    in_fixed_order,
-    leans_on_unlabelled,
     raise_groups,
+)
+from faircover.plugins.strategies.certification.curves import build_curves
+from faircover.plugins.strategies.certification.pilot import (
+    PILOT_SHARE,
+    leans_on_unlabelled,
     sequence_labels,
-    threshold_warnings,
     with_unlabelled,
 )
 from faircover.plugins.strategies.tilted.proxy import with_imputed_labels

@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from faircover.plugin_api import Array, FixedSequence, Goal, Rows, Score
+from faircover.core.rates.bounds import Array
+from faircover.plugin_api import Goal, Rows, Score
+from faircover.plugins.strategies.certification.fixed_sequence import FixedSequence
 from faircover.plugins.strategies.tilted.normal_approximation import NormalApproximation
 from faircover.plugins.strategies.tilted.objective import Objective, label_scarcity
 from faircover.plugins.strategies.tilted.power_simulation import PlannedTests, PowerSimulation

@@ -13,7 +13,7 @@ from faircover.core.rates.bounds import Array, clopper_pearson
 from faircover.core.rates.comparison import Comparison
 from faircover.core.rates.contrast import ROUNDING, Counts
 from faircover.core.rates.pairing import Partition
-from faircover.core.wording import number
+from faircover.core.wording import number, round_up
 
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
 POWER = 0.8
@@ -201,12 +201,6 @@ def _measures(comparison: Comparison) -> str:
     if comparison.set_metric is None:
         return "inclusion"
     return "quantity" if comparison.contrast.takes_quantities else "event"
-
-
-def round_up(rows: float) -> int:
-    """To two significant digits."""
-    unit = 10 ** max(0, int(math.log10(rows)) - 1)
-    return int(math.ceil(rows / unit) * unit)
 
 
 def _worst_pair(item: Counted) -> dict[str, Any]:

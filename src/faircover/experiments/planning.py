@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from faircover.auditing.verdict import round_up
 from faircover.core.data.rows import Rows
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Progress
 from faircover.core.warnings import WarningText
-from faircover.core.wording import counted
+from faircover.core.wording import counted, round_up
 from faircover.experiments.evaluation import Evaluation
 from faircover.experiments.method import Method, Resampling
 

@@ -18,13 +18,14 @@ from faircover.core.data.rows import Graph, Rows
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.backend import Backend, TrainingData, TrainingSettings
 from faircover.core.warnings import code_of, issue
-from faircover.core.wording import is_small, shareable_summary
+from faircover.core.wording import is_small
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.pyg import group_values
 from faircover.inputs.arrays import as_node_numbers, as_probabilities
 from faircover.inputs.bands import banded
 from faircover.predictor.calibration import warn_if_void
 from faircover.predictor.conformal import ConformalPredictor
+from faircover.predictor.disclosure import shareable_summary
 from faircover.predictor.saving import to_document
 from faircover.serving.folder import write_model
 from faircover.serving.graphs import Layout, NewGraph

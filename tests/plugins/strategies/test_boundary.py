@@ -14,7 +14,8 @@ from scipy.stats import binom
 from simulated import FALSE_ALARM, POWER, keeps, most, scores, trials_for
 
 from faircover import Criterion, Groups, Rows, Score, resolve
-from faircover.plugin_api import Goal, Partition
+from faircover.core.rates.pairing import Partition
+from faircover.plugin_api import Goal
 from faircover.plugins.strategies.certification import certifying, complete, whole_rules
 from faircover.plugins.strategies.matched import rules as matched_rules
 from faircover.plugins.strategies.matched import strategy as matched
