@@ -15,11 +15,17 @@ from faircover.cli.calibrate import calibrate
 from faircover.cli.compare import compare
 from faircover.cli.export import export
 from faircover.cli.monitor import monitor
-from faircover.cli.output import BAD_INPUT, CRASHED, say, showing_warnings, with_flags
+from faircover.cli.output import (
+    BAD_INPUT,
+    CRASHED,
+    guarded_streams,
+    say,
+    showing_warnings,
+    with_flags,
+)
 from faircover.cli.plugins import plugins
 from faircover.cli.predict import predict
 from faircover.cli.run import run
-from faircover.cli.streams import guarded_streams
 from faircover.cli.study import study
 from faircover.core.errors import InputError, PluginError, require
 

@@ -62,7 +62,7 @@ def calibrate(
     check_outputs([out], [file, unlabelled])
     check_kind(out, DOCUMENT)
 
-    from faircover.experiments.price import priced_summary
+    from faircover.experiments.evaluation import priced_summary
     from faircover.files.held_out import calibrate_file, read_held_out
     from faircover.predictor.conformal import ConformalPredictor
 

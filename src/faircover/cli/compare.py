@@ -8,10 +8,10 @@ from typer import Context, Option
 from faircover.cli import options as o
 from faircover.cli.output import check_outputs, emit, with_warnings, working, write_html
 from faircover.core.errors import require
-from faircover.files.out_folder import OutFolder
+from faircover.files.outputs import OutFolder
 
 if TYPE_CHECKING:
-    from faircover.experiments.compare_report import CompareReport
+    from faircover.experiments.reports import CompareReport
 
 _REPORT, _RESULTS, _PLOT, _BY_ROWS = "report.json", "results.csv", "tradeoff.png", "rows.png"
 
@@ -83,9 +83,8 @@ def compare(
         folder.make()
     check_outputs([plot, html, *((out / _REPORT, out / _RESULTS) if out else ())], [file])
 
-    from faircover.experiments.compare import DEFAULT_CLOSENESS, compare_rows
+    from faircover.experiments.compare import DEFAULT_CLOSENESS, compare_rows, list_resamplings
     from faircover.experiments.method import Method
-    from faircover.experiments.planning import list_resamplings
     from faircover.files.held_out import read_held_out
 
     with working() as progress:

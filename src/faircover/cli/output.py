@@ -1,15 +1,18 @@
 """Where a command's words go: results to standard output, all else to standard error."""
 
+import errno
+import io
 import json
+import os
 import re
+import stat
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar, cast
 
-from faircover.cli.streams import read_together
 from faircover.core.errors import FaircoverWarning
 from faircover.core.warnings import WarningText, warnings_in
 from faircover.files.outputs import check_outputs as check_outputs
@@ -60,6 +63,8 @@ _QUOTED_OR_ARGUMENT = re.compile(
     r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*\1(?!\w)"""
     r"|(?<![^\s(])\w+=(?:True)?(?=[.,;:)]*(?:\s|$))"
 )
+# Windows reports a pipe whose reader has left as EINVAL.
+_READER_LEFT = (errno.EPIPE, errno.EINVAL)
 
 
 def with_flags(message: str, offered: Mapping[str, str]) -> str:
@@ -168,3 +173,52 @@ def write_html(
             warnings=_warned,
             **heading,
         )
+
+
+class _Stream:
+    """Drops what nobody reads. Any other failure to write a result is still an error."""
+
+    def __init__(self, stream: TextIO | None, holds_results: bool) -> None:
+        self._stream, self._holds_results = stream or io.StringIO(), holds_results
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._writing():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._writing():
+            self._stream.flush()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            # Or else Python's own flush at exit fails too, and sets the status to 120.
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+            if self._holds_results and error.errno not in _READER_LEFT:
+                raise OSError(error.errno, error.strerror, "standard output") from error
+
+
+@contextmanager
+def guarded_streams() -> Iterator[None]:
+    """A closed pipe is no error, and a character that the encoding lacks is spelled out."""
+    out, err = _Stream(sys.stdout, holds_results=True), _Stream(sys.stderr, holds_results=False)
+    with redirect_stdout(cast(TextIO, out)), redirect_stderr(cast(TextIO, err)):
+        yield
+
+
+def read_together() -> bool:
+    """Whether both streams reach one place. A pipe that starts at a terminal mostly ends there."""
+    try:
+        out, err = os.fstat(sys.stdout.fileno()), os.fstat(sys.stderr.fileno())
+    except OSError:  # streams in memory
+        return False
+    return os.path.samestat(out, err) or (sys.stderr.isatty() and not stat.S_ISREG(out.st_mode))

@@ -11,8 +11,7 @@ from typer import Argument
 from faircover.cli import options as o
 from faircover.cli.output import emit, say
 from faircover.core.errors import PluginError, require
-from faircover.core.registry.discovery import Offer
-from faircover.core.registry.lookup import KINDS, registry
+from faircover.core.registry.lookup import KINDS, Offer, registry
 from faircover.core.registry.options import normalize, option_text, parameters
 from faircover.reporting.blocks import Block, Table
 from faircover.results import Report

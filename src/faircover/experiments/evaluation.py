@@ -5,7 +5,7 @@ splits share their rows, so intervals come from the pool's counts and not from t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -21,10 +21,12 @@ from faircover.core.rates.contrast import ROUNDING, Difference
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import warning_fields, warnings_in
 from faircover.experiments import gaps
-from faircover.experiments.method import Method, Resampling
+from faircover.experiments.gaps import RowValues, every_metric_gap
+from faircover.experiments.method import BASELINE, Method, Resampling
 from faircover.experiments.resampling import Resampled, common_warnings, resample, row_means
-from faircover.experiments.row_values import RowValues
-from faircover.experiments.training import accuracy
+from faircover.experiments.top_label import accuracy
+from faircover.predictor.conformal import ConformalPredictor
+from faircover.predictor.summary import CalibrationSummary
 
 SET_SHARES = ("empty_share", "referral_share", "full_share")
 _BOTH_GAPS = ("coverage_gap", "size_gap")
@@ -167,3 +169,21 @@ def _coverage_gap_interval(tally: Tally, level: float) -> list[float] | None:
     counts, contrast = tally.coverage().scaled(1), Difference()
     pairs = len(counts.rows) * (len(counts.rows) - 1)
     return [contrast.lower(counts, level / pairs), contrast.upper(counts, level)] if pairs else None
+
+
+def priced_summary(predictor: ConformalPredictor, rows: Rows) -> CalibrationSummary:
+    """``rows`` are those that ``predictor`` was calibrated on."""
+    baseline = ConformalPredictor(predictor.alpha, predictor.score_, BASELINE, seed=predictor.seed)
+    baseline.calibrate_rows(replace(rows, features=None))
+    content = predictor.summary().to_dict()
+
+    def measure(source: ConformalPredictor) -> tuple[float, dict[str, float | None]]:
+        sets = source.predict_rows(rows)
+        found = (
+            every_metric_gap(sets, rows, content["positive_labels"]) if predictor.metrics else {}
+        )
+        return float(sets.sum()) / len(rows), found
+
+    content["mean_size"], content["gaps"] = measure(predictor)
+    content["marginal_size"], content["marginal_gaps"] = measure(baseline)
+    return CalibrationSummary(content)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
+import torch
 from scipy.special import ndtri
 from torch import Tensor
 
@@ -19,12 +21,58 @@ from faircover.core.rates.comparison import (
     resolve_metrics,
 )
 from faircover.core.rates.contrast import Counts, Difference
-from faircover.core.rates.tally import Tally
+from faircover.core.rates.tally import Outcomes, Tally
 from faircover.core.registry import registry
 from faircover.core.wording import number
-from faircover.experiments.row_values import RowValues
 
 SHUFFLES = 200
+
+
+@dataclass(frozen=True)
+class RowValues:
+    """``values`` has a row for each of ``rows``: those of one set, or their mean over several.
+
+    Every count is a sum of these values, so the tally of a mean is the mean of the tallies.
+    Only this class knows what the columns are. They serve ``comparisons``, and no others.
+    """
+
+    values: Tensor
+    rows: Rows
+    comparisons: Sequence[Comparison]
+
+    @classmethod
+    def of(cls, sets: Tensor, rows: Rows, comparisons: Sequence[Comparison] = ()) -> Self:
+        outcomes = Outcomes.of(sets, rows.labels, comparisons)
+        return cls(torch.cat(outcomes.parts, dim=1), rows, comparisons)
+
+    def _outcomes(self, comparisons: Sequence[Comparison] = ()) -> Outcomes:
+        classes, measured = len(self.rows.classes), [c for c in self.comparisons if c.set_metric]
+        *parts, measures, squares = self.values.split(
+            [classes, classes, 2, *[len(measured)] * 2], 1
+        )
+        place = {id(comparison): column for column, comparison in enumerate(measured)}
+        wanted = [place[id(c)] for c in comparisons if c.set_metric]
+        included, alone, extremes = parts
+        return Outcomes(included, alone, extremes, measures[:, wanted], squares[:, wanted])
+
+    def tally(self, comparisons: Sequence[Comparison] = ()) -> Tally:
+        """The counts for some of ``self.comparisons``."""
+        labels, groups = self.rows.labels, self.rows.groups
+        outcomes = self._outcomes(comparisons)
+        return Tally.sum(outcomes, labels, groups.codes, len(groups.names), comparisons)
+
+    @property
+    def covered(self) -> Array:
+        return self._outcomes().included.gather(1, self.rows.labels[:, None])[:, 0].double().numpy()
+
+    @property
+    def sizes(self) -> Array:
+        return self._outcomes().included.sum(dim=1).double().numpy()
+
+    def measured(self, comparison: Comparison) -> Array:
+        """What ``comparison`` measures on each row, whether or not the row is in its cell."""
+        values = self._outcomes([comparison]).values(self.rows.labels, [comparison])
+        return values[:, 0].double().numpy()
 
 
 def figures(tally: Tally, comparisons: Sequence[Comparison] = ()) -> dict[str, float]:

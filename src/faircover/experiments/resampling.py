@@ -18,9 +18,8 @@ from faircover.core.interfaces.score import Score
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.comparison import Comparison
 from faircover.core.warnings import code_of, collecting, first_few, reworded, warnings_in
-from faircover.experiments.gaps import figures
+from faircover.experiments.gaps import RowValues, figures
 from faircover.experiments.method import Method, Resampling
-from faircover.experiments.row_values import RowValues
 
 _WARNINGS_SHOWN = 5
 

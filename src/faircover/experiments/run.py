@@ -12,14 +12,13 @@ from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.rates.criterion import Closeness
 from faircover.core.warnings import collecting, reworded
-from faircover.experiments.experiment import Experiment, check_before_training
+from faircover.experiments.experiment import Experiment, check_before_training, pool_ids, train
 from faircover.experiments.inputs import as_backend, input_notes, load_data, model_name
 from faircover.experiments.method import BASELINE, Method, Resampling
-from faircover.experiments.run_report import RunReport
-from faircover.experiments.splits.choice import choose_split
-from faircover.experiments.training import pool_ids, train
+from faircover.experiments.reports import RunReport
+from faircover.experiments.splits import choose_split
 from faircover.files.held_out import write_held_out
-from faircover.files.out_folder import REPORT, OutFolder
+from faircover.files.outputs import REPORT, OutFolder
 from faircover.files.pyg import group_attribute
 from faircover.plugins.backends.ranks import is_main_process
 from faircover.serving.saving import check_before_saving, save_model

@@ -21,6 +21,10 @@ _INFORMED = 0.2
 _CONSTANT = 0.99
 
 
+def accuracy(rows: Rows) -> float:
+    return float(torch.mean((rows.probabilities.argmax(dim=1) == rows.labels).double()))
+
+
 def point_figures(rows: Rows, positives: Sequence[int]) -> dict[str, float | None]:
     """``FIGURES`` for one training. A gap is the widest over ``positives`` and pairs of groups."""
     from sklearn.metrics import f1_score, roc_auc_score
@@ -33,7 +37,7 @@ def point_figures(rows: Rows, positives: Sequence[int]) -> dict[str, float | Non
     parity = [_gap(top == k, codes) for k in positives]
     opportunity = [_gap(top[labels == k] == k, codes[labels == k]) for k in positives]
     return {
-        "accuracy": float(np.mean(top == labels)),
+        "accuracy": accuracy(rows),
         "majority_accuracy": float(np.bincount(labels).max() / len(labels)),
         "auc": fmean(aucs) if aucs else None,
         "macro_f1": float(f1_score(labels, top, average="macro", zero_division=0)),
@@ -72,16 +76,13 @@ def constant_model_warnings(pools: Sequence[Rows]) -> list[str]:
     rows = poor[0]
     top = rows.probabilities.argmax(dim=1)
     share, usual = (top.bincount() / len(top)).max(dim=0)
-    accuracy, majority = (
-        (top == rows.labels).double().mean(),
-        rows.labels.bincount().max() / len(top),
-    )
+    majority = rows.labels.bincount().max() / len(top)
     where = f"in {len(poor)} of {counted(len(pools), 'training')}, " * (len(pools) > 1)
     first = f"with seed {rows.seed} " * (len(pools) > 1)
     constant = f", and its top label is {rows.classes[usual]!r} for {share:.1%} of the pool"
     text = (
         f"{where}the model is no better than the majority class: {first}its accuracy is "
-        f"{accuracy:.3f} against {majority:.3f}{constant if share >= _CONSTANT else ''}. A small "
+        f"{accuracy(rows):.3f} against {majority:.3f}{constant if share >= _CONSTANT else ''}. A small "
         "gap then shows no fairness"
     )
     return [WarningText("constant_model", text)]

@@ -24,8 +24,7 @@ from faircover.core.errors import require
 from faircover.core.interfaces.dataset import UNLABELLED, Dataset, GivenSplit, NodeData
 from faircover.core.warnings import warn
 from faircover.core.wording import counted, listed
-from faircover.files.columns.edge_lists import read_edges, read_ids
-from faircover.files.columns.given_edges import Edges
+from faircover.files.columns.edges import Edges, read_edges, read_ids
 from faircover.files.columns.group_columns import find_groups
 from faircover.files.columns.node_features import read_features
 from faircover.files.formats.reader import Chunk

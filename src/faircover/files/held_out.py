@@ -19,10 +19,10 @@ from faircover.core.warnings import collecting, issue
 from faircover.files.columns.class_columns import (
     PROBABILITY_PREFIX,
     class_of,
+    probability_columns,
 )
 from faircover.files.columns.group_columns import find_groups
 from faircover.files.columns.numbers import read_feature, read_matrix
-from faircover.files.columns.probability_columns import probability_columns
 from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.formats.suffixes import open_table, write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions

@@ -12,8 +12,8 @@ from faircover.core.data.groups import Groups
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.dataset import UNLABELLED, GivenSplit, NodeData
 from faircover.core.wording import listed
-from faircover.files.columns.given_edges import Edges
-from faircover.files.columns.row_numbers import gives_away
+from faircover.files.columns.edges import Edges
+from faircover.files.columns.node_features import gives_away
 
 _MASKS = (("train_mask",), ("val_mask", "valid_mask", "validation_mask"), ("test_mask",))
 _READ = {"x", "y", "edge_index", "edge_weight", *(name for names in _MASKS for name in names)}

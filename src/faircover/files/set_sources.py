@@ -14,8 +14,7 @@ from faircover.core.errors import InputError, require
 from faircover.core.warnings import WarningText
 from faircover.core.wording import listed
 from faircover.files.columns.class_columns import SET_PREFIX, columns_for, prefixed, spellings_of
-from faircover.files.columns.listed_sets import listed_classes, read_lists
-from faircover.files.columns.marked_sets import marked_classes, read_marks
+from faircover.files.columns.sets import listed_classes, marked_classes, read_lists, read_marks
 from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.predicting import DECISION_COLUMN, TablePredictor
 from faircover.predictor.decisions import decision_sets, referral_marks

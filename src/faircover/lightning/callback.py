@@ -38,7 +38,7 @@ from faircover.plugins.backends.own_module.calling import uncompiled
 from faircover.plugins.backends.training.packages import Callback, package_of
 from faircover.plugins.backends.training.weights import fingerprint
 from faircover.predictor.conformal import ConformalPredictor
-from faircover.storage.plugins import plugin_entry
+from faircover.storage.state import plugin_entry
 
 
 @dataclass

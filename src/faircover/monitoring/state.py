@@ -16,8 +16,7 @@ from faircover.core.rates.tally import Tally
 from faircover.core.warnings import code_of, warning_fields, warnings_in
 from faircover.monitoring.periods import Period
 from faircover.monitoring.rows import FIRST, RETURNING, blank_rows, has_ids, waiting
-from faircover.storage.document import read_document, write_document
-from faircover.storage.versions import Document, Format
+from faircover.storage.document import Document, Format, read_document, write_document
 
 FilePath = str | os.PathLike[str]
 

@@ -2,8 +2,8 @@
 
 from faircover.core.warnings import code_of, warning_fields, warnings_in
 from faircover.predictor.disclosure import shareable_summary
-from faircover.storage.plugins import plugin_entry, plugin_from_entry
-from faircover.storage.versions import Document, checksum
+from faircover.storage.document import Document, checksum
+from faircover.storage.state import plugin_entry, plugin_from_entry
 
 CHECKED = ("settings", "score", "strategy", "metrics", "schema", "summary")
 

@@ -10,9 +10,8 @@ from faircover.inputs.schema import Schema
 from faircover.predictor.calibration import Calibration
 from faircover.predictor.migrations import CHECKED, from_format_1, from_format_2
 from faircover.predictor.settings import Settings
-from faircover.storage.plugins import plugin_entry, plugin_from_entry
-from faircover.storage.state import plain
-from faircover.storage.versions import Document, Format, checksum
+from faircover.storage.document import Document, Format, checksum
+from faircover.storage.state import plain, plugin_entry, plugin_from_entry
 
 _PACKAGES = ("faircover", "torch", "numpy", "scipy")
 

@@ -14,8 +14,7 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from faircover.auditing.report import AuditReport
 from faircover.core.errors import require
 from faircover.core.wording import figure, span
-from faircover.experiments.compare_report import CompareReport
-from faircover.experiments.run_report import RunReport
+from faircover.experiments.reports import CompareReport, RunReport
 from faircover.experiments.studies.report import StudyReport
 from faircover.files.outputs import PAGE, check_kind, check_outputs
 from faircover.monitoring.report import MonitorReport

@@ -10,7 +10,7 @@ from faircover.results import Report
 if TYPE_CHECKING:
     from faircover.core.interfaces.backend import Progress
     from faircover.experiments.studies.report import StudyReport
-    from faircover.files.out_folder import OutFolder
+    from faircover.files.outputs import OutFolder
 
 
 def blocks_of(report: Report) -> list[Block]:

@@ -4,7 +4,7 @@ import re
 
 from faircover.core.interfaces.backend import Progress
 from faircover.experiments.studies.report import StudyReport
-from faircover.files.out_folder import REPORT, OutFolder
+from faircover.files.outputs import REPORT, OutFolder
 from faircover.reporting.plots.catalogue import StudyFigure, study_figures
 from faircover.reporting.plots.export import save
 from faircover.reporting.spreadsheet import write_records

@@ -13,10 +13,9 @@ from torch import Tensor
 
 from faircover.core.errors import InputError, require
 from faircover.files.options import FilePath
-from faircover.files.out_folder import OutFolder
+from faircover.files.outputs import OutFolder
 from faircover.serving.migrations import from_format_1
-from faircover.storage.document import read_document, write_document
-from faircover.storage.versions import Document, Format
+from faircover.storage.document import Document, Format, read_document, write_document
 
 DOCUMENT = "model.json"
 MODEL = Format("saved model", "format_version", lambda d: d["model"], (from_format_1,))

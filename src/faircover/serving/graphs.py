@@ -15,8 +15,7 @@ from faircover.core.errors import require
 from faircover.core.interfaces.dataset import Dataset, NodeData
 from faircover.core.registry import registry
 from faircover.core.wording import listed
-from faircover.files.columns.edge_lists import read_edges, read_ids
-from faircover.files.columns.given_edges import Edges
+from faircover.files.columns.edges import Edges, read_edges, read_ids
 from faircover.files.columns.node_features import read_features_as, read_plain_features, spelled_as
 from faircover.files.formats.reader import Chunk
 from faircover.files.formats.suffixes import open_table

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from faircover.plugins.datasets.shared.features import MAX_CATEGORIES, OneHot, Standardised
-from faircover.storage.versions import Document
+from faircover.storage.document import Document
 
 
 def from_format_1(document: Document) -> Document:

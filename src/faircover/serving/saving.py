@@ -12,7 +12,7 @@ from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError
 from faircover.core.interfaces.backend import Backend, Split, TrainingData
 from faircover.core.interfaces.dataset import NodeData
-from faircover.files.columns.given_edges import Edges
+from faircover.files.columns.edges import Edges
 from faircover.files.options import FilePath
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.serving.backends import backend_entry, backend_from_entry, check_savable
@@ -20,7 +20,7 @@ from faircover.serving.folder import model_folder, read_model
 from faircover.serving.graphs import Layout, NewGraph
 from faircover.serving.model import SavedModel
 from faircover.serving.seen_nodes import SeenNodes, skill_of
-from faircover.storage.plugins import plugin_entry
+from faircover.storage.state import plugin_entry
 
 
 def check_before_saving(

@@ -6,8 +6,7 @@ from importlib.metadata import version
 
 import pytest
 
-from faircover.core.registry.discovery import Failure
-from faircover.core.registry.lookup import KINDS, registry
+from faircover.core.registry.lookup import KINDS, Failure, registry
 
 SCRIPT = """
 import sys

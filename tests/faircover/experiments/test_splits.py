@@ -6,8 +6,7 @@ from simulated import most
 from torch_geometric.data import Data
 
 from faircover import Backend, InputError, Split, resolve, run
-from faircover.experiments.splits.choice import choose_split
-from faircover.experiments.splits.randomness import FALSE_ALARM, randomness_warnings
+from faircover.experiments.splits import FALSE_ALARM, choose_split, randomness_warnings
 
 NODES = resolve("dataset", "synthetic:nodes=1000").load()
 PLACE = torch.randperm(1000, generator=torch.Generator().manual_seed(0))

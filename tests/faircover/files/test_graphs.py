@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faircover.core.errors import FaircoverWarning, InputError
-from faircover.files.columns.given_edges import Edges
-from faircover.files.columns.row_numbers import gives_away, numbers_the_rows
+from faircover.files.columns.edges import Edges
+from faircover.files.columns.node_features import gives_away, numbers_the_rows
 from faircover.files.graphs import from_tables
 from faircover.files.options import ReadOptions
 from faircover.files.pyg import from_pyg

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from faircover.auditing.auditor import audit
 from faircover.core.errors import InputError
 from faircover.files.auditing import audit_file
-from faircover.files.columns.listed_sets import read_lists
+from faircover.files.columns.sets import read_lists
 from faircover.files.formats.suffixes import open_table
 
 NUMBERS, WORDS = ["0", "1", "2"], ["cat", "red fox", "dog"]

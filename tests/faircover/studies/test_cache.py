@@ -12,7 +12,8 @@ import torch
 import faircover
 from faircover import Groups, Split, TrainingSettings
 from faircover.core.registry import registry
-from faircover.experiments.studies import keys, results
+from faircover.experiments.studies import study as studies
+from faircover.experiments.studies.cache import data_key
 
 
 def without_times(found):
@@ -21,8 +22,8 @@ def without_times(found):
 
 def test_a_second_call_repeats_no_work(quick_study, trainings, tmp_path, monkeypatch):
     first = quick_study(out=tmp_path, seeds=2)
-    monkeypatch.delattr(results, "diagnose")
-    monkeypatch.delattr(results.Experiment, "evaluate")
+    monkeypatch.delattr(studies, "diagnose")
+    monkeypatch.delattr(studies.Experiment, "evaluate")
     again = quick_study(out=tmp_path, seeds=2)
     assert (first.reused, again.to_dict()) == (0, first.to_dict() | {"reused": 1})
     assert "1 of the results were reused" in str(again)
@@ -92,7 +93,7 @@ def test_sparse_features_are_part_of_the_key(editable_data):
     def key(scale):
         editable_data["x"] = lambda data: (scale * data.x.relu()).to_sparse_csr()
         data = faircover.resolve("dataset", "editable").load()
-        return keys.data_key(data, Split.random(data.labels))
+        return data_key(data, Split.random(data.labels))
 
     assert key(1) == key(1) != key(2)
 

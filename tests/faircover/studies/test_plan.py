@@ -4,7 +4,7 @@ import pytest
 
 from faircover import InputError
 from faircover.experiments.studies import grid
-from faircover.experiments.studies.objects import Objects
+from faircover.experiments.studies.grid import Objects
 from faircover.experiments.studies.plan import read_plan
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

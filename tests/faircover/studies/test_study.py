@@ -7,7 +7,7 @@ import torch
 
 import faircover
 from faircover import Groups, InputError, TrainingSettings
-from faircover.experiments.studies.pairing import gap_change
+from faircover.experiments.studies.model_comparison import gap_change
 from faircover.reporting.views.study import paper_tables, study_tables
 
 

@@ -1,15 +1,24 @@
-"""The report of ``study``."""
+"""The report of ``study``, and its results as tidy rows: one value a column."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from faircover.core.interfaces.backend import Progress, no_progress
-from faircover.experiments.studies import records
-from faircover.files.out_folder import REPORT, OutFolder
+from faircover.experiments.evaluation import SET_SHARES
+from faircover.experiments.studies.slices import RESULT_KEYS, Result
+from faircover.experiments.top_label import FIGURES, seed_spread
+from faircover.files.outputs import REPORT, OutFolder
 from faircover.results import Report
 
 _TABLES = ("results.csv", "groups.csv", "seeds.csv", "table.md", "table.tex")
 _PAPER_TABLES = ("paper_table.csv", "paper_table.tex")
+_COUNTS = ("seeds", "splits", "calibration_rows", "rows")
+_REMARKS = {
+    "constant_model": "no better than the majority class",
+    "target_gap_not_lower": "target gap not lower",
+}
+_OF_SETS = ("coverage", "mean_size", "coverage_gap", "size_gap")
 
 
 def study_folder(path: str | os.PathLike[str]) -> OutFolder:
@@ -27,19 +36,19 @@ class StudyReport(Report):
 
     def records(self) -> list[dict[str, Any]]:
         """One row a result."""
-        return [records.result_record(result) for result in self.results]
+        return [result_record(result) for result in self.results]
 
     def group_records(self) -> list[dict[str, Any]]:
         """One row for each result and group."""
-        return [row for result in self.results for row in records.group_records(result)]
+        return [row for result in self.results for row in group_records(result)]
 
     def seed_records(self) -> list[dict[str, Any]]:
         """One row for each result and seed."""
-        return [row for result in self.results for row in records.seed_records(result)]
+        return [row for result in self.results for row in seed_records(result)]
 
     def paper_records(self) -> list[dict[str, Any]]:
         """One row a result: the top label's figures and the sets', each with its spread."""
-        return [records.paper_record(result) for result in self.results]
+        return [paper_record(result) for result in self.results]
 
     def paper_latex(self) -> str:
         """That table for LaTeX, once for each data set and protocol."""
@@ -56,3 +65,100 @@ class StudyReport(Report):
     def write(self, folder: str | os.PathLike[str], progress: Progress = no_progress) -> None:
         """Write the tables and the figures into a folder. It replaces only what it wrote."""
         self._presented("as_folder", study_folder(folder), progress)
+
+
+def top_label_record(figures: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A gap's name says that it is the top label's, lest it pass for a gap of the sets."""
+    return {
+        f"{prefix}{'top_label_' * ('_gap' in key)}{key}": value
+        for key, value in figures.items()
+        if key.removesuffix("_sd") in FIGURES
+    }
+
+
+def _names(result: Result) -> dict[str, Any]:
+    options = {f"option_{name}": value for name, value in result["model_options"].items()}
+    return {key: result[key] for key in RESULT_KEYS} | options
+
+
+def remark(result: Result) -> str | None:
+    """What a reader of the table alone must know of this model."""
+    found = [text for code, text in _REMARKS.items() if code in result["warning_codes"]]
+    return "; ".join(found) or None
+
+
+def paper_record(result: Result) -> dict[str, Any]:
+    whole = result_record(result)
+    sets = [*_OF_SETS, *SET_SHARES, *(f"{name}_gap" for name in result["metrics"])]
+    validation = {key: whole[key] for key in whole if key.startswith("validation_")}
+    return (
+        _names(result)
+        | {"seeds": result["seeds"]}
+        | (validation if result["model_options"] else {})
+        | top_label_record(result["point"])
+        | {f"set_{key}{end}": whole[key + end] for key in sets for end in ("", "_sd")}
+        | {f"set_{key}_highest": whole[f"{key}_highest"] for key in SET_SHARES}
+        | {"remark": remark(result)}
+    )
+
+
+def result_record(result: Result) -> dict[str, Any]:
+    record = {key: result[key] for key in (*RESULT_KEYS, *_COUNTS, "train_seconds")}
+    for key in ("accuracy", *_OF_SETS):
+        record |= {key: result[key], f"{key}_sd": seed_spread([s[key] for s in result["per_seed"]])}
+        if key.endswith("_gap"):
+            parts = (result[f"{key}_{part}"] for part in ("interval", "shuffled", "per_split"))
+            record |= _beside_gap(key, *parts)
+    change = result["coverage_gap_change"] or {}
+    record["coverage_gap_against"] = change.get("against")
+    record["coverage_gap_change"] = change.get("change")
+    record |= _ends("coverage_gap_change", change.get("interval"))
+    for name, entry in result["metrics"].items():
+        key = f"{name}_gap"
+        spread = seed_spread([seed["metrics"][name] for seed in result["per_seed"]])
+        record |= {key: entry["gap"], f"{key}_sd": spread}
+        record |= _beside_gap(key, entry["interval"], entry["gap_shuffled"], entry["gap_per_split"])
+        record[f"{name}_share_above_closeness"] = entry["share_above_closeness"]
+    for key in SET_SHARES:
+        record |= {key: result[key], f"{key}_sd": seed_spread([s[key] for s in result["per_seed"]])}
+        record[f"{key}_highest"] = max(group[key] or 0.0 for group in result["groups"].values())
+    record |= top_label_record(result["point"])
+    record |= top_label_record(result["validation"], "validation_")
+    target = result["target_gap"] or {}
+    record |= {f"target_gap_{key}": target.get(key) for key in ("against", "verdict")}
+    return record | {"remark": remark(result), "backend": result["backend"]} | _names(result)
+
+
+def group_records(result: Result) -> list[dict[str, Any]]:
+    return [
+        {key: result[key] for key in RESULT_KEYS}
+        | {"group": name, "rows": group["rows"], "coverage": group["coverage"]}
+        | _ends("coverage", group["coverage_interval"])
+        | {key: group[key] for key in ("mean_size", *SET_SHARES)}
+        | _names(result)
+        for name, group in result["groups"].items()
+    ]
+
+
+def seed_records(result: Result) -> list[dict[str, Any]]:
+    return [
+        {key: result[key] for key in RESULT_KEYS}
+        | {key: value for key, value in training.items() if not isinstance(value, dict)}
+        | {f"{name}_gap": gap for name, gap in training["metrics"].items()}
+        | top_label_record(training["point"])
+        | top_label_record(training["validation"], "validation_")
+        | _names(result)
+        for training in result["per_seed"]
+    ]
+
+
+def _ends(key: str, interval: Sequence[float] | None) -> dict[str, Any]:
+    return dict(zip((f"{key}_low", f"{key}_high"), interval or (None, None), strict=True))
+
+
+def _beside_gap(key: str, interval: Any, shuffled: Any, per_split: Any) -> dict[str, Any]:
+    return _ends(key, interval) | {
+        f"{key}_shuffled": shuffled["mean"],
+        f"{key}_shuffled_high": shuffled["high"],
+        f"{key}_per_split": per_split,
+    }

@@ -9,8 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faircover.core.errors import require
-from faircover.files.formats.reader import Chunk, TableReader, common_schema, reading
-from faircover.files.formats.streams import open_text
+from faircover.files.formats.reader import Chunk, TableReader, common_schema, open_text, reading
 from faircover.files.options import ReadOptions
 
 BLOCK_CHARACTERS = 4_000_000

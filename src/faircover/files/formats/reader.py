@@ -1,12 +1,15 @@
 """A table on disk, whatever its format, and the chunks of rows that it is read in."""
 
+import gzip
+import io
+import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, BinaryIO, ClassVar, TextIO
 
 import numpy as np
 import polars as pl
@@ -240,3 +243,25 @@ class Chunk:
         if series.dtype.is_float():
             series = series.fill_nan(None)
         return series.cast(pl.String).str.strip_chars().replace("", None)
+
+
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[tuple[TextIO, BinaryIO]]:
+    """Yield the text, and the file below it, whose position shows the progress."""
+    codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
+    try:
+        with path.open("rb") as raw:
+            source = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+            with io.TextIOWrapper(source, codec, newline="") as stream:
+                yield stream, raw
+    except UnicodeError as error:
+        raise not_text(path, encoding) from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+def not_text(path: Path, encoding: str) -> InputError:
+    return InputError(
+        f"{path} is not {encoding} text. Name its encoding with --encoding: files from Windows "
+        "are often cp1252 or utf-16"
+    )

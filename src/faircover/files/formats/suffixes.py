@@ -6,9 +6,8 @@ from pathlib import Path
 
 from faircover.core.errors import InputError, require
 from faircover.files.formats.cells import MarksHeader
-from faircover.files.formats.columnar import ColumnarReader
+from faircover.files.formats.columnar import PARQUET, ColumnarReader, PartsReader
 from faircover.files.formats.json_lines import JsonLinesReader
-from faircover.files.formats.parts import PARQUET, PartsReader
 from faircover.files.formats.reader import TableReader
 from faircover.files.formats.text import TextReader
 from faircover.files.formats.workbook import WorkbookReader

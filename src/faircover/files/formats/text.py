@@ -15,8 +15,7 @@ import polars as pl
 
 from faircover.core.errors import InputError, require
 from faircover.files.formats.cells import HEADER_WITHIN, CellReader, Line, MarksHeader, find_header
-from faircover.files.formats.reader import Chunk
-from faircover.files.formats.streams import not_text, open_text
+from faircover.files.formats.reader import Chunk, not_text, open_text
 from faircover.files.options import ReadOptions
 
 BLOCK_CHARACTERS = 4_000_000

@@ -4,7 +4,7 @@ from faircover.auditing.report import AuditReport
 from faircover.auditing.verdict import INCONCLUSIVE, PASS
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import figure, span
-from faircover.experiments.run_report import RunReport
+from faircover.experiments.reports import RunReport
 from faircover.reporting.blocks import Table
 from faircover.reporting.pages import findings
 from faircover.reporting.pages.charts import coverage_chart, rate_charts

@@ -3,7 +3,7 @@
 from faircover.core.rates.contrast import ROUNDING
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import figure
-from faircover.experiments.compare_report import CompareReport
+from faircover.experiments.reports import CompareReport
 from faircover.reporting.blocks import Table
 from faircover.reporting.pages.parts import Facts, Page, Picture, Section
 from faircover.reporting.pages.withholding import is_withheld

@@ -4,7 +4,7 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from faircover.experiments.compare_report import CompareReport
+from faircover.experiments.reports import CompareReport
 from faircover.experiments.studies.slices import grouped
 from faircover.reporting.plots import canvas
 

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from faircover.core.rates.bounds import Array
-from faircover.experiments.compare_report import CompareReport
+from faircover.experiments.reports import CompareReport
 from faircover.experiments.studies.slices import grouped
 from faircover.reporting.plots import canvas
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import figure
-from faircover.experiments.compare_report import CompareReport
+from faircover.experiments.reports import CompareReport
 from faircover.reporting.blocks import Block, Table, warning_lines
 
 _HELD_OUT = "A held-out gap adds the test rows' own noise to the true gap."

@@ -5,7 +5,7 @@ from typing import Any
 
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import counted, figure, listed, span
-from faircover.experiments.run_report import RunReport
+from faircover.experiments.reports import RunReport
 from faircover.reporting.blocks import Block, Table, warning_lines
 from faircover.reporting.views.audit import decision_table, everyone, group_table, share
 

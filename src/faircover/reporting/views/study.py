@@ -8,8 +8,7 @@ from faircover.auditing.conclusion import label_scope
 from faircover.core.registry.options import option_text
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import counted, listed
-from faircover.experiments.studies.records import remark, result_record
-from faircover.experiments.studies.report import StudyReport
+from faircover.experiments.studies.report import StudyReport, remark, result_record
 from faircover.experiments.studies.slices import Result, grouped, result_name, varying
 from faircover.reporting.blocks import Block, Table, warning_lines
 

@@ -1,8 +1,11 @@
-"""The report of ``run``."""
+"""The reports of ``run`` and ``compare``."""
 
 from collections import Counter
+from typing import Any, Self
 
+from faircover.auditing.conclusion import label_scope
 from faircover.auditing.report import AuditReport
+from faircover.results import Report
 
 
 class RunReport(AuditReport):
@@ -26,3 +29,23 @@ class RunReport(AuditReport):
             f"{text} A single split's test gap, which adds the test rows' own noise, exceeded "
             f"{self.closeness:g} in {max(shares):.0%} of them."
         )
+
+
+class CompareReport(Report):
+    """One result for each strategy, closeness and number of rows: its promise, size and gap."""
+
+    view = "compare"
+
+    def records(self) -> list[dict[str, Any]]:
+        nested = ("gap_range", "gaps", "groups", "claim", "warnings", "warning_codes")
+        return [{k: v for k, v in result.items() if k not in nested} for result in self.results]
+
+    def at_most_rows(self) -> Self:
+        """The report with only the results for the largest number of rows."""
+        most = max(result.get("rows", 0) for result in self.results)
+        kept = [result for result in self.results if result.get("rows", 0) == most]
+        return type(self)(self._content | {"results": kept})
+
+    def scope(self) -> str:
+        """A sentence, after a space, if the metrics leave some labels out."""
+        return label_scope(self.positive_labels, self.classes)

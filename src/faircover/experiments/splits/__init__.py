@@ -1,1 +1,0 @@
-"""Which nodes train, which validate, and which are the pool."""
