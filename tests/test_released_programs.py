@@ -5,10 +5,11 @@ import json
 import runpy
 from pathlib import Path
 
+import pytest
 import typer.main
 from simulated import draw, scores, write_table
 
-from faircover import ConformalPredictor, Monitor, register
+from faircover import Claim, ConformalPredictor, Monitor, PluginError, register
 from faircover.cli import app
 from faircover.core.registry import registry
 from faircover.files.auditing import audit_file
@@ -48,13 +49,21 @@ def test_terms_that_are_handed_on_take_effect(tmp_path):
         assert list(content["metrics"]) == ["equal_opportunity"]
 
 
-def test_a_strategy_that_words_its_own_promise_still_conforms(monkeypatch):
+def test_a_strategy_without_a_claim_is_shown_the_line_to_add_and_its_predictors_load(monkeypatch):
     monkeypatch.setattr(registry, "_scripted", dict(registry._scripted))
     strategy = runpy.run_path(str(FOLDER / "worst_group_0_1.py"))["WorstGroup"]
     register("strategy", "released_worst_group")(strategy)
-    check_strategy("released_worst_group", trials=30)
-    predictor = ConformalPredictor(strategy=strategy()).calibrate(*draw(500))
-    assert "group" in predictor.summary().promise
+    with pytest.raises(PluginError, match=r'claim = faircover.Claim\(coverage="marginal"\)'):
+        ConformalPredictor(strategy="released_worst_group")
+
+    with monkeypatch.context() as mended:
+        mended.setattr(strategy, "claim", Claim("group"))
+        check_strategy("released_worst_group", trials=30)
+        predictor = ConformalPredictor(strategy=strategy()).calibrate(*draw(500))
+    loaded, new = ConformalPredictor.from_dict(predictor.to_dict()), draw(100, seed=1)
+    assert loaded.strategy_.claim is None
+    assert (loaded.predict(new[0]) == predictor.predict(new[0])).all()
+    assert loaded.audit(*new).to_dict() == predictor.audit(*new).to_dict()
 
 
 def test_a_monitor_goes_on_from_a_released_state():

@@ -101,12 +101,6 @@ class Claim:
         may_stop = not all(comparison.full_sets_have_no_gap for comparison in comparisons)
         return text + endings[self.gap] + _MAY_STOP * may_stop
 
-    @classmethod
-    def named(cls, words: str) -> "Claim | None":
-        """The claim about coverage alone that ``str`` writes in exactly these words."""
-        claims = (cls(kind, asymptotic=a) for kind in _COVERAGE for a in (False, True))  # type: ignore[arg-type]
-        return next((claim for claim in claims if str(claim) == words), None)
-
 
 @dataclass(frozen=True)
 class Promise:

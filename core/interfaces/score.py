@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from faircover.core.data.rows import Rows
+from faircover.core.declarations import withdraw_if_overridden
 from faircover.core.errors import PluginError
 from faircover.core.interfaces.formula import Term
 
@@ -29,6 +30,14 @@ class Score(ABC):
 
     conservative: bool = False
     """Whether ``true_label`` may exceed the score that decides a set, which only adds coverage."""
+
+    one_minus_probability: bool = False
+    """Whether each score is 1 less the label's probability, or minus infinity. A subclass that
+    scores in its own way does not inherit this."""
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        withdraw_if_overridden(cls, "one_minus_probability", "__call__", "table")
 
     @abstractmethod
     def __call__(self, rows: Rows) -> Tensor:

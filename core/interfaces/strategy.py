@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor
 
 from faircover.core.data.groups import Grouping
 from faircover.core.data.rows import Rows
-from faircover.core.errors import InputError
+from faircover.core.errors import InputError, PluginError
 from faircover.core.interfaces.promise import Claim, Promise
 from faircover.core.interfaces.score import Score
 from faircover.core.rates.criterion import Criterion
@@ -55,12 +54,6 @@ class ThresholdTable:
     splits_ties: bool = False
 
 
-class _ClaimInWords:
-    def __get__(self, strategy: "Strategy | None", owner: type["Strategy"]) -> str:
-        claim = (strategy or owner).claim
-        return str(claim) if isinstance(claim, Claim) else "coverage"
-
-
 class Strategy(ABC):
     """A rule that turns scores into sets. Implement ``fit`` and ``predict``.
 
@@ -70,10 +63,10 @@ class Strategy(ABC):
     """
 
     claim: Claim | None = None
-    """What it promises. Without one, ``guarantee`` and the promise's text must say."""
+    """What it promises. A strategy must state this before it can calibrate."""
 
-    guarantee: Any = _ClaimInWords()
-    """The claim in a few words, for tables."""
+    needs_graph: bool = False
+    """Whether ``rows.graph`` and ``rows.nodes`` are required, at prediction too."""
 
     uses_criterion: bool = False
     """Whether it needs a metric and a closeness. It then needs groups to calibrate."""
@@ -103,9 +96,13 @@ class Strategy(ABC):
         return None
 
 
-def stated_claim(strategy: Strategy) -> Claim | None:
-    """The claim that agrees with the strategy's ``guarantee``; None if that is free text."""
-    declared = strategy.claim
-    if isinstance(declared, Claim) and str(declared) == strategy.guarantee:
-        return declared
-    return Claim.named(strategy.guarantee)
+def check_claim(strategy: Strategy, name: str) -> None:
+    """Refuse a strategy that does not say what it promises."""
+    words = str(strategy.claim)
+    # Words that differ from an inherited claim show that the claim is not this strategy's.
+    if not isinstance(strategy.claim, Claim) or getattr(strategy, "guarantee", words) != words:
+        raise PluginError(
+            f"the strategy {name} states no claim. Add this line to its class, in the place of any "
+            'guarantee: claim = faircover.Claim(coverage="marginal"). Write "group" or "class" if '
+            "coverage holds in each, and add gap= if it bounds one"
+        )

@@ -8,6 +8,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from faircover.core.declarations import withdraw_if_overridden
 from faircover.core.errors import PluginError
 from faircover.core.rates.bounds import (
     Array,
@@ -78,6 +79,14 @@ class Contrast(ABC):
     is_ratio: bool = False
     """Whether the gap is 1 less a ratio, which reports then print."""
 
+    rates_are_means: bool = False
+    """Whether each rate is ``hits / rows`` of its cell, which lets ranks set it. A subclass with
+    its own ``rates`` or ``gap`` does not inherit this."""
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        withdraw_if_overridden(cls, "rates_are_means", "rates", "gap")
+
     @abstractmethod
     def rates(self, counts: Counts) -> Array:
         """Each group's observed rate; NaN where it is undefined."""
@@ -144,6 +153,7 @@ class MeanDifference(Contrast):
     """The mean of a bounded quantity of the set, compared by subtraction."""
 
     takes_quantities = True
+    rates_are_means = True
 
     def rates(self, counts: Counts) -> Array:
         rates: Array = counts.hits / np.where(counts.rows > 0, counts.rows, np.nan)
@@ -165,6 +175,8 @@ class Difference(Contrast):
 
     Bounds come from the melded interval, which is about half as wide as two separate ones.
     """
+
+    rates_are_means = True
 
     def rates(self, counts: Counts) -> Array:
         rates: Array = counts.hits / np.where(counts.rows > 0, counts.rows, np.nan)

@@ -14,6 +14,7 @@ class LAC(BlockwiseScore):
     """One minus the label's probability."""
 
     monotone = True
+    one_minus_probability = True
 
     def __call__(self, rows: Rows) -> Tensor:
         return self.keep_top(1 - rows.probabilities.double(), rows.probabilities)

@@ -9,7 +9,7 @@ import torch
 
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.comparison import Comparison
-from faircover.plugin_api import Counts, Criterion, Difference, MeanDifference, Rows, Score
+from faircover.plugin_api import Counts, Criterion, Score
 
 _GRID = np.linspace(0, 1, 1025)
 _TWO_CLASS_SETS = torch.tensor([[True, False], [True, True], [False, True]])
@@ -72,12 +72,13 @@ class Control:
 
 def find_controls(criterion: Criterion, score: Score) -> list[Control] | None:
     """None if some rate is not set by one threshold, or some threshold sets two."""
-    if criterion.sees_sets and not (len(criterion.classes) == 2 and _is_lac(score, criterion)):
+    # Only where two scores add up to 1 do the thresholds show whether a set can be empty.
+    if criterion.sees_sets and not (len(criterion.classes) == 2 and score.one_minus_probability):
         return None
     found: dict[int | str, list[tuple[Comparison, Array]]] = {}
     for comparison in criterion.comparisons:
         reading = _read(comparison)
-        if reading is None or not _is_plain_rate(comparison):
+        if reading is None or not comparison.contrast.rates_are_means:
             return None
         key, at_none, at_all = reading
         ceilings = _ceilings(comparison, criterion.limit(comparison), at_none, at_all)
@@ -119,18 +120,3 @@ def _ceilings(comparison: Comparison, closeness: float, at_none: float, at_all: 
         close = gap(_GRID, middle := (low + high) / 2) <= closeness
         low, high = np.where(close, middle, low), np.where(close, high, middle)
     return np.where(gap(_GRID, np.ones_like(_GRID)) <= closeness, 1.0, low)
-
-
-def _is_plain_rate(comparison: Comparison) -> bool:
-    contrast, counts = comparison.contrast, Counts(*np.array([[1, 6], [4, 8], [3, 9], [9, 20]]))
-    known = isinstance(contrast, Difference | MeanDifference)
-    return known and np.allclose(contrast.rates(counts), [0.25, 0.75])
-
-
-def _is_lac(score: Score, criterion: Criterion) -> bool:
-    """Whether the two scores add up to 1, so that thresholds show if a set can be empty."""
-    if not score.monotone:
-        return False
-    chances = torch.tensor([[0.9, 0.1], [0.3, 0.7]], dtype=torch.float64)
-    scores = score.table(Rows(chances, criterion.classes))
-    return bool(((scores == 1 - chances) | scores.isneginf()).all())

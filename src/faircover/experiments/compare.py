@@ -191,7 +191,7 @@ def _result(evaluation: Evaluation) -> dict[str, Any]:
         "closeness": method.closeness,
         "rows": evaluation.results[0].calibration_rows,
         "unlabelled_rows": evaluation.results[0].unlabelled_rows,
-        "guarantee": strategy.guarantee,
+        "guarantee": str(strategy.claim),
         "promise": evaluation.promise,
         "claim": evaluation.results[0].claim,
         "groups_at_prediction": strategy.groups_at_prediction,

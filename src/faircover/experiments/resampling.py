@@ -20,6 +20,7 @@ from faircover.core.rates.comparison import Comparison
 from faircover.core.warnings import code_of, collecting, first_few, reworded, warnings_in
 from faircover.experiments.gaps import RowValues, figures
 from faircover.experiments.method import Method, Resampling
+from faircover.predictor.calibration import graph_reader
 
 _WARNINGS_SHOWN = 5
 
@@ -74,10 +75,11 @@ def resample(
     calibration_rows = size = resampling.calibration_rows(len(rows))
     generator = np.random.default_rng(rows.seed % 2**64)
     pool = np.arange(len(rows))
-    score = method.predictor().score
+    predictor = method.predictor()
+    score, reader = predictor.score, graph_reader(predictor.score, predictor.strategy)
     require(
-        rows.graph is not None or not score.needs_graph,
-        f"the score {method.to_dict()['score']} needs a graph, and these rows have no edges",
+        rows.graph is not None or not reader,
+        f"{reader} needs a graph, and these rows have no edges",
     )
     if score.learning_share > 0:
         # It learns once, on rows that then neither calibrate nor test in any split.

@@ -21,6 +21,7 @@ from faircover.files.held_out import write_held_out
 from faircover.files.outputs import REPORT, OutFolder
 from faircover.files.pyg import group_attribute
 from faircover.plugins.backends.ranks import is_main_process
+from faircover.predictor.calibration import graph_reader
 from faircover.serving.saving import check_before_saving, save_model
 from faircover.storage.document import write_document
 
@@ -79,9 +80,11 @@ def run(
         method = method.for_classes(len(nodes.classes))
         chosen = choose_split(nodes, split, settings.seed)
         check_before_training(nodes, chosen.split, method, resampling)
+        predictor = method.predictor()
+        reader = graph_reader(predictor.score, predictor.strategy)
         require(
-            nodes.edge_index.numel() or not method.predictor().score.needs_graph,
-            f"the score {method.to_dict()['score']} needs a graph, and {nodes.name} has no edges",
+            nodes.edge_index.numel() or not reader,
+            f"{reader} needs a graph, and {nodes.name} has no edges",
         )
         if save is not None:
             check_before_saving(save, backend, method.predictor(), nodes)

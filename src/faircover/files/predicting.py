@@ -70,9 +70,9 @@ class TablePredictor:
     ) -> None:
         schema = predictor.schema_
         require(
-            not predictor.score_.needs_graph,
-            "this predictor's score needs a graph, which a table lacks; call predict from Python "
-            "with edge_index= and nodes=",
+            not predictor.needs_graph,
+            f"this predictor's {'score' if predictor.score_.needs_graph else 'strategy'} needs a "
+            "graph, which a table lacks; call predict from Python with edge_index= and nodes=",
         )
         self._predictor = predictor
         self._probabilities = _probability_columns(table, schema, prefix, probability)

@@ -375,7 +375,7 @@ class ConformalCallback(Callback):
         return LoaderReader(
             reader,
             part,
-            self._template.score.needs_graph,
+            self._template.needs_graph,
             None if part == "unlabelled" else self._ignore_index,
         )
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from faircover.core.data.rows import Graph, Rows
 from faircover.core.errors import InputError, PluginError, require
 from faircover.core.interfaces.metric import FairnessMetric
-from faircover.core.interfaces.promise import Claim, Promise
+from faircover.core.interfaces.promise import Promise
 from faircover.core.interfaces.score import Score
-from faircover.core.interfaces.strategy import Goal, Strategy, stated_claim
+from faircover.core.interfaces.strategy import Goal, Strategy
 from faircover.core.rates.criterion import as_given
 from faircover.core.registry import registry
 from faircover.core.warnings import WarningText, warn, warning_fields
@@ -44,7 +44,7 @@ class Calibration:
 
     def predict(self, rows: Rows) -> Tensor:
         """The sets of rows that are checked already. The plugins are not shown their labels."""
-        _check_graph(self.score, rows)
+        _check_graph(self.score, self.strategy, rows)
         warn_if_void(self)
         if not len(rows):
             return torch.zeros_like(rows.probabilities, dtype=torch.bool)
@@ -143,15 +143,14 @@ def _inputs_summary(rows: Rows, unlabelled: Rows | None) -> dict[str, Any]:
 
 
 def _promise_summary(strategy: Strategy, promise: Promise, goal: Goal) -> dict[str, Any]:
-    claim, text = promise.claim or stated_claim(strategy), promise.text
+    claim = promise.claim or strategy.claim
+    assert claim is not None
     population = len(goal.unlabelled or ()) if goal.complete else 0
-    # A strategy without a claim of its own has written the whole promise.
-    if claim and (promise.claim or isinstance(strategy.claim, Claim) or not text):
-        text = f"{claim.in_words(goal.alpha, goal.known_criterion, population)} {text}".strip()
+    text = f"{claim.in_words(goal.alpha, goal.known_criterion, population)} {promise.text}".strip()
     level = {"level": round(1 - goal.alpha, 12), "population_rows": population or None}
     return {
         "promise": text,
-        "claim": claim and asdict(claim) | level,
+        "claim": asdict(claim) | level,
         "complete": goal.complete,
         "coverage_rows": promise.coverage_rows,
     }
@@ -160,7 +159,7 @@ def _promise_summary(strategy: Strategy, promise: Promise, goal: Goal) -> dict[s
 def _check_rows(score: Score, strategy: Strategy, rows: Rows) -> None:
     name = registry.name_of("strategy", strategy)
     require(len(rows), "there are no rows to calibrate on")
-    _check_graph(score, rows)
+    _check_graph(score, strategy, rows)
     require(
         rows.features is None or strategy.uses_features,
         f"the strategy {name} does not use features; leave them out",
@@ -184,11 +183,19 @@ def _check_rows(score: Score, strategy: Strategy, rows: Rows) -> None:
         )
 
 
-def _check_graph(score: Score, rows: Rows) -> None:
-    if score.needs_graph and rows.graph is None:
+def graph_reader(score: Score, strategy: Strategy) -> str | None:
+    """The plugin that needs the graph, such as "the score daps", if either does."""
+    if score.needs_graph:
+        return f"the score {registry.name_of('score', score)}"
+    return (
+        f"the strategy {registry.name_of('strategy', strategy)}" if strategy.needs_graph else None
+    )
+
+
+def _check_graph(score: Score, strategy: Strategy, rows: Rows) -> None:
+    if rows.graph is None and (reader := graph_reader(score, strategy)):
         raise InputError(
-            f"the score {registry.name_of('score', score)} needs a graph: pass every node's "
-            "probabilities, with edge_index= and nodes="
+            f"{reader} needs a graph: pass every node's probabilities, with edge_index= and nodes="
         )
 
 

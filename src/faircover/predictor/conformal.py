@@ -177,6 +177,10 @@ class ConformalPredictor:
         )
 
     @property
+    def needs_graph(self) -> bool:
+        return self.score.needs_graph or self.strategy.needs_graph
+
+    @property
     def keeps_partial_rows(self) -> bool:
         # A rule that needs the group refers a row that lacks part of it, so it cannot calibrate.
         return self.separately and not self.strategy.groups_at_prediction

@@ -77,7 +77,8 @@ class QuickRows:
         schema = self.fitted.schema
         in_order = list(schema.columns.order) == sorted(schema.columns.order)
         special = schema.feature_columns or schema.population or schema.tied_precision
-        self._applies = in_order and not special and not self.fitted.score.needs_graph
+        needs_graph = self.fitted.score.needs_graph or self.fitted.strategy.needs_graph
+        self._applies = in_order and not special and not needs_graph
 
     def read(self, given: Any, groups: Any, ids: Any) -> tuple[Rows, bool] | None:
         """The row, and whether it came bare and not as a table of one."""

@@ -8,7 +8,7 @@ from typing import Any
 from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.errors import require
 from faircover.core.interfaces.metric import FairnessMetric
-from faircover.core.interfaces.strategy import Strategy
+from faircover.core.interfaces.strategy import Strategy, check_claim
 from faircover.core.rates.criterion import Closeness, Criterion, check_ratios, limits_of, sees_sets
 from faircover.core.rates.pairing import Pairing
 from faircover.core.registry import registry
@@ -42,6 +42,7 @@ class Settings:
         )
         require(isinstance(self.seed, Integral), f"seed must be a whole number, got {self.seed!r}")
         name = registry.name_of("strategy", strategy)
+        check_claim(strategy, name)
         if not strategy.uses_criterion:
             require(
                 not metrics and self.closeness is None and self.positive_labels is None,

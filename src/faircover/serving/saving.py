@@ -65,7 +65,7 @@ def save_model(
         group_attribute,
         data.encoding,
         weighted=data.edge_weight is not None and trained.uses_edge_weight,
-        reads_edges=reads_edges or predictor.score.needs_graph,
+        reads_edges=reads_edges or predictor.needs_graph,
     )
     seen = skill = None
     if layout.reads_edges:

@@ -1,6 +1,5 @@
-"""What a strategy claims, and the checks of a claimed gap."""
+"""The checks of a strategy's claim: where coverage holds, useful sets, and the gap."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,6 @@ from scipy.stats import binom
 
 from faircover.core.data.rows import Rows
 from faircover.core.interfaces.promise import Claim
-from faircover.core.interfaces.strategy import Strategy, stated_claim
 from faircover.core.rates.contrast import ROUNDING
 from faircover.core.rates.tally import Tally
 from faircover.predictor.conformal import ConformalPredictor
@@ -25,28 +23,10 @@ WITHIN = {
 }
 _ROWS, _POPULATION, _SHIFT = 1000, 10_000, 4.0
 _MOSTLY_FULL = 0.9
-_EACH = (
-    r"\b(?:each|every|per|all|any|both|within|by|across|in|for)[ _-](?:\w+ ){{0,2}}(?:sub)?{0}"
-    r"|{0}[ -]?(?:wise|conditional|level|specific)"
-)
-
-
-def claim_to_test(strategy: Strategy) -> Claim:
-    """The strategy's claim. Of a ``guarantee`` in free words, the most that they can mean."""
-    if claim := stated_claim(strategy):
-        return claim
-    words = strategy.guarantee.lower()
-    about_coverage = re.split(r"[;(]|\bgap", words)[0]
-    group, label = (re.search(_EACH.format(n), about_coverage) for n in ("group", "class"))
-    kinds = {(True, True): "group_and_class", (True, False): "group", (False, True): "class"}
-    claim = Claim(kinds.get((bool(group), bool(label)), "marginal"))  # type: ignore[arg-type]
-    if re.search("true gap|certif|population", words) and strategy.uses_criterion:
-        claim = replace(claim, gap="population", delta=getattr(strategy, "delta", 0.1))
-    return replace(claim, asymptotic=bool(re.search("as rows grow|asymptotic", words)))
 
 
 def expect_useful_sets(predictor: ConformalPredictor) -> None:
-    rows = sample_rows(6 * _ROWS, 2, with_graph=predictor.score.needs_graph)
+    rows = sample_rows(6 * _ROWS, 2, with_graph=predictor.needs_graph)
     calibration, test = halves(rows, 5 * _ROWS)
     predictor.calibrate_rows(calibration)
     full = float(predictor.predict_rows(test).all(dim=1).double().mean())
@@ -60,7 +40,7 @@ def expect_useful_sets(predictor: ConformalPredictor) -> None:
 def expect_gap(predictor: ConformalPredictor, claim: Claim, trials: int) -> None:
     """On a population whose plain sets are unfair, the gap must be as claimed."""
     expect(predictor.strategy.uses_criterion, "it claims a gap, so it must set uses_criterion")
-    population = sample_rows(_POPULATION, 3, with_graph=predictor.score.needs_graph, shift=_SHIFT)
+    population = sample_rows(_POPULATION, 3, with_graph=predictor.needs_graph, shift=_SHIFT)
     runs, excesses = max(8, trials // 5) if claim.gap == "population" else 3, []
     for seed in range(runs):
         drawn = np.random.default_rng(seed).integers(_POPULATION, size=_ROWS)

@@ -50,7 +50,7 @@ def simulate(
     counts: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for trial in range(max(_FEWEST_TRIALS, trials)):
         seed = size * 10**6 + trial
-        rows = sample_rows(size + _TEST_ROWS, seed, with_graph=predictor.score.needs_graph)
+        rows = sample_rows(size + _TEST_ROWS, seed, with_graph=predictor.needs_graph)
         calibration, test = halves(with_ties(rows) if tied else rows, size)
         try:
             predictor.calibrate_rows(calibration)

@@ -59,6 +59,12 @@ def check_metric(metric: str | FairnessMetric, *, classes: int = 4, trials: int 
         contrast, population = comparison.contrast, counted(comparison, slice(None))
         with subject.rule("contrast"):
             _expect_sound_gap(comparison, population)
+        with subject.rule("declarations"):
+            expect(
+                not contrast.rates_are_means
+                or np.allclose(contrast.rates(population) * population.rows, population.hits),
+                "its contrast sets rates_are_means, but its rates are not hits / rows",
+            )
         with subject.rule("bounds"):
             _expect_bounds_with_width(comparison, counted(comparison, slice(_SAMPLE)))
             gap, random = float(contrast.gap(population)), torch.Generator().manual_seed(0)

@@ -92,6 +92,12 @@ def _check_on(subject: Subject, whole: Rows) -> None:
             same(torch.cat([score(b) for b in samples.uneven_batches(rows)]), scores, _ROUNDING),
             "a row's scores depend on the other rows of its batch",
         )
+    with subject.rule("declarations"):
+        plain = (scores == 1 - rows.probabilities.double()) | scores.isneginf()
+        expect(
+            plain.all() or not score.one_minus_probability,
+            "it sets one_minus_probability, but gives other scores",
+        )
     with subject.rule("fast paths"):
         _expect_fast_paths(score, rows)
     with subject.rule("save and load"):

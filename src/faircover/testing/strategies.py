@@ -12,7 +12,7 @@ from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.testing import samples
-from faircover.testing.claims import WITHIN, claim_to_test, expect_gap, expect_useful_sets
+from faircover.testing.claims import WITHIN, expect_gap, expect_useful_sets
 from faircover.testing.coverage import ALPHA, check_trials, expect_coverage, simulate
 from faircover.testing.rules import Subject, expect, global_seed, left_unchanged, reloaded, same
 
@@ -31,14 +31,14 @@ def check_strategy(
 
     Coverage and the gap are simulated as claimed, and sets that are always full are refused.
     ``metric`` and ``closeness`` go to a strategy that uses a criterion. ``trials`` is as for
-    ``check_score``.
+    ``check_score``. The rows come with a graph if the strategy or the score needs one.
     """
     check_trials(trials)
     subject = Subject("strategy", strategy)
     subject.check_options()
     criterion = (metric, closeness) if subject.fresh().uses_criterion else (None, None)
     build = partial(ConformalPredictor, ALPHA, score, subject.fresh(), *criterion)
-    count, needs_graph = _CALIBRATION_ROWS + _NEW_ROWS, build().score.needs_graph
+    count, needs_graph = _CALIBRATION_ROWS + _NEW_ROWS, build().needs_graph
     whole = samples.sample_rows(count, 0, with_graph=needs_graph)
     calibration, rows = samples.halves(whole, _CALIBRATION_ROWS)
 
@@ -105,7 +105,8 @@ def check_strategy(
                 expect(found.is_cuda, "rows on CUDA must get their sets on CUDA")
             expect((found.cpu() != sets).sum() <= 2, "CUDA and the CPU give other sets")
     with subject.rule("coverage"):
-        claim = claim_to_test(predictor.strategy_)
+        claim = predictor.strategy_.claim
+        assert claim is not None
         within, asymptotic = WITHIN[claim.coverage], claim.asymptotic
         expect_coverage(build(), trials, within, asymptotic)
         if not asymptotic:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from faircover.auditing.auditor import audit
 from faircover.core.data.groups import Groups
 from faircover.core.errors import InputError
-from faircover.core.interfaces.promise import Promise
+from faircover.core.interfaces.promise import Claim, Promise
 from faircover.core.interfaces.strategy import Strategy
 from faircover.files.auditing import audit_file
 from faircover.files.formats import text as text_table
@@ -176,6 +176,7 @@ def test_named_columns_are_no_classes(frame, written):
 class ByAge(Strategy):
     """Full sets from the age of 50, and empty ones below."""
 
+    claim = Claim()
     uses_features = True
 
     def fit(self, rows, score, goal):

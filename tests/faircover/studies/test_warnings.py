@@ -13,6 +13,8 @@ from faircover.reporting.page import write_page
 class Doubtful(faircover.Strategy):
     """Warns of many things under one code, and of one more under another."""
 
+    claim = faircover.Claim()
+
     def fit(self, rows, score, goal):
         many = [WarningText("many", f"the group {name!r} is odd") for name in "abcdefgh"]
         return faircover.Promise("nothing", warnings=[*many, WarningText("rare", "look here")])

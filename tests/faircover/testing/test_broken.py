@@ -13,10 +13,13 @@ from sklearn.ensemble import RandomForestClassifier
 from faircover import (
     Backend,
     Claim,
+    ConformalPredictor,
     Dataset,
     Difference,
     FairnessMetric,
     Groups,
+    InputError,
+    PluginError,
     Promise,
     Score,
     Strategy,
@@ -31,6 +34,7 @@ from faircover.testing import (
     check_score,
     check_strategy,
 )
+from faircover.testing.samples import sample_rows
 
 
 class SoundScore(Score):
@@ -39,6 +43,8 @@ class SoundScore(Score):
 
 
 class SoundStrategy(Strategy):
+    claim = Claim()
+
     def fit(self, rows, score, goal):
         self.threshold_ = self.threshold(score.true_label(rows), goal.alpha)
         return Promise("coverage")
@@ -170,7 +176,7 @@ def sets(self, rows, score):
         ("coverage", {"threshold": lambda _, s, alpha: conformal_threshold(s, 0.1)}),
         ("coverage", {"threshold": lambda _, s, a: min(conformal_threshold(s, a), float(s.max()))}),
         ("coverage", {"predict": lambda self, rows, score: score.table(rows) < self.threshold_}),
-        ("coverage", {"guarantee": "per-group coverage"}),
+        ("coverage", {"claim": Claim("group")}),
     ],
 )
 def test_broken_strategies(rule, members):
@@ -187,17 +193,47 @@ def test_a_strategy_whose_state_is_not_saved():
 
 
 @pytest.mark.parametrize("part", ["group", "class"])
-def test_a_strategy_is_held_to_the_guarantee_that_it_states(part):
-    message = rejected(SoundStrategy, "coverage", guarantee=f"coverage in each {part}")
+def test_a_strategy_is_held_to_the_claim_that_it_states(part):
+    message = rejected(SoundStrategy, "coverage", claim=Claim(part))
     assert f"in the {part} " in message
 
 
-@pytest.mark.parametrize(
-    "words",
-    ["coverage in all groups", "per-group coverage", "coverage for any sensitive subgroup"],
-)
-def test_a_guarantee_in_free_words_is_read_for_the_most_that_it_can_mean(words):
-    assert "in the group " in rejected(SoundStrategy, "coverage", guarantee=words)
+@pytest.mark.parametrize("members", [{"claim": None}, {"guarantee": "a little coverage"}])
+def test_a_strategy_must_state_a_claim_of_its_own(members):
+    with pytest.raises(PluginError, match=r"states no claim. Add .* claim = faircover.Claim\("):
+        check_strategy(type("Silent", (SoundStrategy,), members)())
+
+
+def test_a_strategy_that_needs_the_graph_is_given_one_and_refuses_rows_without():
+    class OnGraph(SoundStrategy):
+        needs_graph = True
+
+        def predict(self, rows, score):
+            assert rows.graph.probabilities[rows.nodes].equal(rows.probabilities)
+            return super().predict(rows, score)
+
+    check_strategy(OnGraph(), trials=8)
+    predictor, refusal = ConformalPredictor(strategy=OnGraph()), "the strategy .* needs a graph"
+    with pytest.raises(InputError, match=refusal):
+        predictor.calibrate_rows(sample_rows(50, 0))
+    predictor.calibrate_rows(sample_rows(50, 0, with_graph=True))
+    with pytest.raises(InputError, match=refusal):
+        predictor.predict([0.1, 0.2, 0.3, 0.4])
+
+
+def test_a_declaration_is_tested_and_is_not_inherited_past_an_override():
+    lac, squared = type(resolve("score", "lac")), {"__call__": lambda _, r: 1 - r.probabilities**2}
+    assert type("Same", (lac,), {}).one_minus_probability
+    assert not type("Squared", (lac,), squared).one_minus_probability
+    assert not type("Mixed", (type("Mixin", (), squared), lac), {}).one_minus_probability
+    rejected(SoundScore, "declarations", one_minus_probability=True, **squared)
+
+    halved = {"rates": lambda _, counts: Difference().rates(counts) / 2}
+    assert Overconfident.rates_are_means
+    assert not type("Halved", (Difference,), halved).rates_are_means
+    lying = type("Halved", (Difference,), halved | {"rates_are_means": True})
+    lying.rate_bounds = lambda _, *given: tuple(b / 2 for b in Difference().rate_bounds(*given))
+    rejected(SoundMetric, "declarations", contrast=lying())
 
 
 @pytest.mark.parametrize("coverage", ["group", "class", "group_and_class", "attribute"])
@@ -206,7 +242,7 @@ def test_a_claim_of_coverage_is_tested(coverage):
 
 
 @pytest.mark.parametrize(
-    "claim", [None, Claim(gap="calibration_rows"), Claim(gap="population", delta=0.1)]
+    "claim", [Claim(), Claim(gap="calibration_rows"), Claim(gap="population", delta=0.1)]
 )
 def test_a_gap_that_is_ignored_is_rejected(claim):
     rejected(SoundStrategy, "gap", claim=claim, uses_criterion=True)
@@ -215,7 +251,6 @@ def test_a_gap_that_is_ignored_is_rejected(claim):
 def test_a_gap_on_the_calibration_rows_may_not_be_claimed_for_the_population():
     overclaiming = resolve("strategy", "fair_classwise")
     overclaiming.claim = Claim(gap="population", delta=0.05)
-    overclaiming.guarantee = str(overclaiming.claim)
     with pytest.raises(ConformanceError, match="in the population, the gap exceeded"):
         check_strategy(overclaiming)
 
@@ -226,7 +261,7 @@ def test_sets_that_are_always_full_are_rejected():
 
 def test_an_asymptotic_strategy_may_not_claim_more():
     overclaiming = resolve("strategy", "batch_gcp")
-    overclaiming.guarantee = "coverage in each group"
+    overclaiming.claim = Claim("group")
     with pytest.raises(ConformanceError, match="with 14 calibration rows"):
         check_strategy(overclaiming)
 

@@ -244,7 +244,7 @@ def _evaluate(experiment: Experiment, trial: Trial, progress: Progress) -> Entry
     evaluation = experiment.evaluate(trial.method, trial.resampling, progress)
     facts, means = evaluation.to_dict(), evaluation.means
     predictor, rows = trial.method.predictor(), facts["calibration_rows"]
-    facts["guarantee"] = predictor.strategy.guarantee
+    facts["guarantee"] = str(predictor.strategy.claim)
     facts["threshold_rows"] = rows - int(predictor.score.learning_share * rows)
     return Entry(np.stack([means.covered, means.rows.groups.codes.numpy()]), facts)
 
