@@ -1,1 +1,1 @@
-"""Rows, groups and classes, and the checks that make them from users' arrays."""
+"""Rows, their groups, and the task that says what their labels and sets are."""

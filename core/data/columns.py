@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -80,28 +79,6 @@ def fold(text: str) -> str:
 
 def is_marker(text: str) -> bool:
     return fold(text) in MISSING_MARKERS and not isinstance(text, Verbatim)
-
-
-def restated(
-    column: NDArray[Any], missing: Collection[str] = (), real: Collection[str] = ()
-) -> NDArray[Any]:
-    """The column with None for each of the words ``missing``, and the ``real`` ones marked."""
-    if not (missing or real):
-        return column
-    gone, kept = ({fold(as_text(word) or "") for word in words} for words in (missing, real))
-    codes, distinct = factorize(column)
-    found = {fold(as_text(value) or "") for value in distinct}
-    for word in gone - found:
-        for near in get_close_matches(word, found - gone - kept, 1, cutoff=0.85):
-            raise InputError(
-                f"--missing names {word!r}, and the column has {near!r}. Correct it, or name "
-                f"{near!r} with --not-missing"
-            )
-    values = np.full(len(distinct), None, object)
-    for code, text in enumerate(map(as_text, distinct)):
-        if text is not None and fold(text) not in gone:
-            values[code] = Verbatim(text) if fold(text) in kept else text
-    return values[codes]
 
 
 def missing_markers(texts: Collection[str]) -> list[str]:

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -31,16 +31,11 @@ JOINER = " & "
 NOT_GIVEN = "(not given)"
 """Stands for a missing value in a row that still counts for its other sensitive columns."""
 UNSEEN = "the group was not seen at calibration"
-_CODE = re.compile(r"[-+\d.]+|true|false|yes|no|y|n|t")
 _SKIP_THEM = (
     "give such rows a group of their own, such as 'unknown', or leave them out by setting "
     "missing_group= to 'skip'"
 )
-_REFER_THEM = (
-    "or refer such rows to a person: set on_bad_row= to 'refer' to predict, and missing_group= to "
-    "'skip' to audit"
-)
-_IF_REAL = "If it is a group, rename it or, in a file, name it with --not-missing"
+IF_REAL = "If it is a group, rename it or, in a file, name it with --not-missing"
 _BIN_IT = "A continuous column, or an id, is the usual cause: cut it into a few bands with bands="
 
 
@@ -79,46 +74,6 @@ class Grouping:
 
     def name_of(self, combination: Sequence[int]) -> str:
         return JOINER.join(self.values_of(combination))
-
-    def encode(self, groups: Any) -> "Groups":
-        """Code new rows with these groups. A value that is not among them is an error."""
-        if isinstance(groups, Groups) and groups.grouping == self:
-            return groups
-        table = self.in_order(group_columns(groups))
-        memberships = []
-        for (name, column), known in zip(table.items(), self.values, strict=True):
-            codes, texts = _read_column(name, column, _REFER_THEM)
-            position = spelled(known)
-            member = np.array([position.get(fold(text), -1) for text in texts], np.int64)[codes]
-            if (member < 0).any():
-                row = first_row(member < 0)
-                raise RowError("groups", row, _unseen(texts[codes[row]], known), UNSEEN, member < 0)
-            memberships.append(member)
-        return Groups(self, torch.from_numpy(np.stack(memberships, axis=1)))
-
-    def in_order(self, table: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        """Match columns by name, whatever its case, and those that are left by position."""
-        if tuple(table) == self.columns:
-            return table
-        spellings = {fold(name): name for name in table} | {name: name for name in table}
-        matched = [spellings.get(name, spellings.get(fold(name))) for name in self.columns]
-        require(
-            None not in matched or len(table) == len(self.columns),
-            f"groups has {len(table)} columns, but calibration had {len(self.columns)}: "
-            f"{', '.join(self.columns)}",
-        )
-        left = (name for name in table if name not in matched)
-        names = [name or next(left) for name in matched]
-        for name, known, values in zip(names, self.columns, self.values, strict=True):
-            # Words such as "female" vouch for a column. Codes such as 0 and 1 fit any.
-            coded = all(_CODE.fullmatch(fold(value)) for value in values)
-            renamed = fold(name) != fold(known) and not (is_unnamed(name) or is_unnamed(known))
-            require(
-                not (renamed and (coded or self.values.count(values) > 1)),
-                f"the group column {name!r} is not {known!r} of the calibration, and its values "
-                "cannot show whether it means the same. If it does, give it that name",
-            )
-        return {name: table[name] for name in names}
 
 
 @dataclass(frozen=True)
@@ -182,7 +137,7 @@ class Groups:
         if (codes < 0).any():
             row = first_row(codes < 0)
             name = self.grouping.name_of(found[inverse[row]])
-            raise RowError("groups", row, _unseen(name, self.names), UNSEEN, codes < 0)
+            raise RowError("groups", row, unseen_group(name, self.names), UNSEEN, codes < 0)
         return torch.from_numpy(codes).to(self.memberships.device)
 
     def sizes(self) -> Tensor:
@@ -202,39 +157,8 @@ class Groups:
         pairs = zip(self.grouping.columns, self.grouping.values, strict=True)
         return {name: np.array(v, object)[codes[:, c]] for c, (name, v) in enumerate(pairs)}
 
-    def is_column(self, name: str, values: NDArray[Any]) -> bool:
-        """Whether these rows' ``values`` are a sensitive column, by name or in another spelling."""
-        if fold(name) in map(fold, self.grouping.columns):
-            return True
-        codes, distinct = factorize(values)
-        return any(
-            1 < len(distinct) == len(known) == len(np.unique(codes * len(known) + own))
-            for known, own in zip(
-                self.grouping.values, self.memberships.cpu().numpy().T, strict=True
-            )
-        )
-
     def __len__(self) -> int:
         return len(self.memberships)
-
-
-@lru_cache(maxsize=64)
-def spelled(values: tuple[str, ...]) -> Mapping[str, int]:
-    """Each value's position, under its ``fold`` and under what a narrower database makes of it.
-
-    >>> spelled(("False", "0.7"))
-    {'false': 0, '0.7': 1, '0': 0, '0.699999988079071': 1}
-    """
-    position = {fold(value): code for code, value in enumerate(values)}
-    bits = position.keys() <= {"0", "1"}
-    for truth, bit in (("false", "0"), ("true", "1")):
-        if truth in position or (bits and bit in position):
-            code = position[truth if truth in position else bit]
-            position |= {own: code for own in (truth, bit) if own not in position}
-    for code, value in enumerate(values):
-        if re.fullmatch(r"-?\d{1,7}\.\d+", value) and str(near := np.float32(value)) == value:
-            position.setdefault(str(float(near)), code)
-    return position
 
 
 def group_columns(groups: Any) -> dict[str, NDArray[Any]]:
@@ -256,52 +180,15 @@ def group_columns(groups: Any) -> dict[str, NDArray[Any]]:
     return table
 
 
-def lacks_group(groups: Any) -> NDArray[np.bool_]:
-    """The rows in which some sensitive column is empty, or holds a marker such as ``NULL``."""
-    return np.asarray(np.any([_lacks(*item) for item in group_columns(groups).items()], axis=0))
-
-
-def skipping(groups: Any, separately: bool) -> tuple[dict[str, NDArray[Any]], NDArray[np.bool_]]:
-    """The columns with ``NOT_GIVEN`` for each missing value, and the rows to leave out.
-
-    Where each column is judged ``separately``, those are only the rows that lack them all.
-    """
-    table = group_columns(groups)
-    lacking = {name: _lacks(name, column) for name, column in table.items()}
-    for name, rows in lacking.items():
-        if rows.any():
-            table[name] = np.where(rows, NOT_GIVEN, table[name].astype(object))
-    return table, np.asarray((np.all if separately else np.any)(list(lacking.values()), axis=0))
-
-
-def _lacks(name: str, column: NDArray[Any]) -> NDArray[np.bool_]:
-    codes, distinct = factorize(column)
-    texts = [as_text(value) or "" for value in distinct]
-    markers = missing_markers([text for text in texts if text])
-    require(
-        not ("NA" in markers and "" in texts),
-        f"{name!r} has empty cells, so 'NA' there may be a group, such as North America. If it is "
-        f"missing too, empty it or, in a file, name it with --missing. {_IF_REAL}",
-    )
-    return np.array([not text or text in markers for text in texts], bool)[codes]
-
-
-def skips_missing(missing_group: str) -> bool:
-    require(
-        missing_group in ("error", "skip"),
-        f"missing_group must be 'error' or 'skip', not {missing_group!r}",
-    )
-    return missing_group == "skip"
-
-
 def is_unnamed(column: str) -> bool:
     """Whether ``group_columns`` would make up this name for a column that has none."""
     return bool(re.fullmatch(r"group(_\d+)?", column))
 
 
-def _read_column(
+def read_column(
     name: str, column: NDArray[Any], remedy: str
 ) -> tuple[NDArray[np.int64], list[str]]:
+    """Each row's position among the distinct texts, and those. A missing value is an error."""
     codes, distinct = factorize(column)
     # Room for a few spellings of each group; the exact limit is checked once they are merged.
     if len(distinct) > 8 * MAX_GROUPS:
@@ -320,7 +207,7 @@ def _read_column(
 
 
 def _code_column(name: str, column: NDArray[Any]) -> tuple[NDArray[np.int64], tuple[str, ...]]:
-    codes, texts = _read_column(name, column, _SKIP_THEM)
+    codes, texts = read_column(name, column, _SKIP_THEM)
     spellings: dict[str, Counter[str]] = {}
     for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
         spellings.setdefault(fold(text), Counter())[text] += count
@@ -341,7 +228,7 @@ def _code_column(name: str, column: NDArray[Any]) -> tuple[NDArray[np.int64], tu
             "groups",
             first_row(np.isin(texts, markers)[codes]),
             f"in {name!r}, {markers[0]!r} looks like a missing value. Leave such rows out by "
-            f"setting missing_group= to 'skip'. {_IF_REAL}",
+            f"setting missing_group= to 'skip'. {IF_REAL}",
         )
     position = {fold(value): code for code, value in enumerate(values)}
     return np.array([position[fold(text)] for text in texts], np.int64)[codes], tuple(values)
@@ -365,7 +252,7 @@ def _too_many(name: str, count: int) -> InputError:
     )
 
 
-def _unseen(name: str, known: Sequence[str]) -> str:
+def unseen_group(name: str, known: Sequence[str]) -> str:
     listed = ", ".join(known[:10]) + (", ..." if len(known) > 10 else "")
     return (
         f"the group {name!r} was not seen at calibration ({listed}). Calibrate on rows that "

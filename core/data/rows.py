@@ -1,7 +1,6 @@
 """The checked rows that scores and strategies work on."""
 
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,10 +13,10 @@ from xxhash import xxh3_64_intdigest
 
 from faircover.core.data.groups import Groups
 from faircover.core.data.noise import probability_keys, uniform
+from faircover.core.data.task import Classification, Task
 from faircover.core.errors import InputError
 
 BLOCK_ENTRIES = 2**19
-_MOST_THREADS = 4  # past a few, they mostly wait for the interpreter's lock
 
 
 def blocks(tensor: Tensor) -> Iterator[slice]:
@@ -47,8 +46,9 @@ class Graph:
 class Rows:
     """Rows to calibrate on or to predict, with all tensors on one device.
 
-    ``probabilities`` is ``(rows, classes)``, float32 or float64. ``features`` holds the user's
-    further columns as given. On a graph, row ``i`` is the node ``nodes[i]`` of ``graph``.
+    ``probabilities`` is ``(rows, classes)``, float32 or float64; under another ``task`` it holds
+    that task's predictions. ``features`` holds the user's further columns as given. On a graph,
+    row ``i`` is the node ``nodes[i]`` of ``graph``.
     """
 
     probabilities: Tensor
@@ -60,10 +60,16 @@ class Rows:
     features: Mapping[str, NDArray[Any]] | None = None
     graph: Graph | None = None
     nodes: Tensor | None = None
+    known_task: Task | None = None
+
+    @property
+    def task(self) -> Task:
+        """What the labels and sets are: unless another is given, a choice among ``classes``."""
+        return self.known_task or Classification(self.classes)
 
     @property
     def labels(self) -> Tensor:
-        """The true labels ``(rows,)`` as column positions. They exist at calibration only."""
+        """The true labels ``(rows,)``, a class as its position. They exist at calibration only."""
         if self.known_labels is None:
             raise InputError("labels are not known at prediction")
         return self.known_labels
@@ -127,13 +133,14 @@ class Rows:
         return self.take(first), self.take(rest)
 
     def with_labels(self) -> Self:
-        """The same rows, with the label -1 for each if they have none."""
+        """The same rows. If they have no labels, each gets ``task.no_label``: for classes, -1."""
         if self.known_labels is not None:
             return self
-        return replace(self, known_labels=self.probabilities.new_full([len(self)], -1).long())
+        blank = torch.full([len(self)], self.task.no_label, device=self.probabilities.device)
+        return replace(self, known_labels=blank)
 
     def joined(self, other: Self) -> Self:
-        """These rows and then ``other``'s, of the same groups. A label that one lacks is -1."""
+        """These rows and then ``other``'s, of the same groups, labelled as by ``with_labels``."""
 
         def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
             return None if first is None or second is None else torch.cat([first, second])
@@ -150,30 +157,6 @@ class Rows:
             features=features or None,
             nodes=both(self.nodes, other.nodes),
         )
-
-    def blockwise(self, compute: Callable[[Self, slice], Tensor]) -> Tensor:
-        """Join ``compute(block of rows, its slice)`` over blocks, to bound time and memory.
-
-        On the CPU the blocks are shared among as many threads as torch is set to use.
-        """
-        first, *rest = blocks(self.probabilities)
-        if not rest:
-            return compute(self, first)
-        head = compute(self.take(first), first)
-        result = head.new_empty((len(self), *head.shape[1:]))
-        result[first] = head
-        if not result.is_cpu:
-            for block in rest:
-                result[block] = compute(self.take(block), block)
-            return result
-        target = result.numpy()  # torch's own copy would start threads within these threads
-
-        def fill(block: slice) -> None:
-            target[block] = compute(self.take(block), block).numpy()
-
-        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as threads:
-            list(threads.map(fill, rest))
-        return result
 
     def _memberships(self) -> tuple[Tensor, ...]:
         return () if self.known_groups is None else self.known_groups.memberships.unbind(dim=1)

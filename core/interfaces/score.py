@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from faircover.core.data.rows import Rows
+from faircover.core.data.task import Classification, Task
 from faircover.core.declarations import withdraw_if_overridden
 from faircover.core.errors import PluginError
 from faircover.core.interfaces.formula import Term
@@ -18,6 +19,9 @@ class Score(ABC):
     The constructor's arguments are the options; keep each in an attribute of its own name, as a
     dataclass does. Attributes whose names end in ``_`` are learned state, and are saved.
     """
+
+    task_type: type[Task] = Classification
+    """The kind of label that it scores."""
 
     needs_graph: bool = False
     """Whether ``rows.graph`` and ``rows.nodes`` are required."""
@@ -43,7 +47,8 @@ class Score(ABC):
     def __call__(self, rows: Rows) -> Tensor:
         """Score every label: ``(rows, classes)``. A row's scores must not depend on its batch.
 
-        Take any randomness from ``rows.noise()``.
+        Take any randomness from ``rows.noise()``. For labels that are not classes, the task says
+        what the table holds.
         """
 
     def fit(self, rows: Rows, alpha: float) -> None:  # noqa: B027
@@ -51,14 +56,14 @@ class Score(ABC):
 
     def true_label(self, rows: Rows) -> Tensor:
         """The score of each row's true label, ``(rows,)`` float64. Override only for speed."""
-        return self.table(rows).gather(1, rows.labels[:, None])[:, 0]
+        return rows.task.true_scores(self.table(rows), rows.labels)
 
     def below(self, rows: Rows, thresholds: Tensor | float) -> Tensor:
         """The labels whose score is at most the threshold. Override only for speed.
 
         ``thresholds`` is one number, ``(classes,)``, ``(rows, 1)`` or ``(rows, classes)``.
         """
-        return self.table(rows) <= as_thresholds(thresholds, rows)
+        return rows.task.sets(self.table(rows), as_thresholds(thresholds, rows))
 
     def formula(self, probabilities: Sequence[Term]) -> Sequence[Term] | None:
         """Each label's score from one row's probabilities, for SQL. None if it needs more."""
@@ -66,11 +71,11 @@ class Score(ABC):
 
     def table(self, rows: Rows) -> Tensor:
         """The result of ``__call__``, checked and in float64. Strategies call this."""
-        scores = self(rows)
-        if scores.shape != rows.probabilities.shape or scores.isnan().any():
+        scores, shape = self(rows), rows.task.score_shape(rows.probabilities)
+        if scores.shape != shape or scores.isnan().any():
             raise PluginError(
                 f"the score {type(self).__name__} must return a number for each row and class, "
-                f"shape {tuple(rows.probabilities.shape)} without NaN; got {tuple(scores.shape)}"
+                f"shape {tuple(shape)} without NaN; got {tuple(scores.shape)}"
             )
         return scores.double()
 

@@ -10,22 +10,9 @@ from numpy.typing import NDArray
 from faircover.auditing.assessment import Terms, assess
 from faircover.auditing.report import AuditReport
 from faircover.auditing.totals import GroupTotals
-from faircover.core.data.classes import (
-    class_names,
-    column_classes,
-    label_positions,
-    numbered_classes,
-    order_columns,
-)
-from faircover.core.data.columns import fold, is_marker, restated
-from faircover.core.data.groups import (
-    JOINER,
-    Grouping,
-    Groups,
-    group_columns,
-    skipping,
-    skips_missing,
-)
+from faircover.core.data.classes import label_positions, numbered_classes
+from faircover.core.data.columns import fold, is_marker
+from faircover.core.data.groups import JOINER, Grouping, Groups, group_columns
 from faircover.core.data.noise import text_keys
 from faircover.core.data.rows import Rows
 from faircover.core.errors import require
@@ -37,8 +24,10 @@ from faircover.core.warnings import collecting
 from faircover.inputs.alignment import check_row_order
 from faircover.inputs.arrays import as_id_keys, as_matrix, as_sets
 from faircover.inputs.bands import Bands, banded, check_bands
+from faircover.inputs.classes import class_names, column_classes, order_columns
 from faircover.inputs.copies import Copies, Keys, set_keys
 from faircover.inputs.fingerprint import Fingerprint, Reuse
+from faircover.inputs.groups import restated, skipping, skips_missing
 from faircover.inputs.independence import content_keys, one_row_each, one_row_each_note
 
 

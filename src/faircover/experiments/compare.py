@@ -9,7 +9,6 @@ import numpy as np
 from torch import Tensor
 
 from faircover.auditing.checks import HOLLOW
-from faircover.core.data.classes import class_names
 from faircover.core.data.columns import as_text
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
@@ -34,6 +33,7 @@ from faircover.experiments.method import Method, Resampling
 from faircover.experiments.reports import CompareReport
 from faircover.experiments.resampling import one_of_each_code
 from faircover.inputs.assemble import labelled_rows, read_columns
+from faircover.inputs.classes import class_names
 from faircover.inputs.intake import Intake
 from faircover.predictor.decisions import default_score
 

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from faircover.auditing.auditor import Auditor
 from faircover.auditing.report import AuditReport
-from faircover.core.data.classes import class_names
 from faircover.core.data.columns import fold
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
@@ -29,6 +28,7 @@ from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.predicting import TablePredictor, open_for
 from faircover.files.set_sources import JudgedSets, Sets, WrittenSets
 from faircover.inputs.arrays import as_id_keys
+from faircover.inputs.classes import class_names
 from faircover.predictor.conformal import ConformalPredictor
 
 

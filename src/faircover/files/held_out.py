@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faircover.core.data.classes import label_positions, two_classes
+from faircover.core.data.classes import label_positions
 from faircover.core.data.columns import as_array, fold
-from faircover.core.data.groups import MAX_GROUPS, Groups, skipping, skips_missing
+from faircover.core.data.groups import MAX_GROUPS, Groups
 from faircover.core.data.rows import Rows
+from faircover.core.data.task import Classification
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.warnings import collecting, issue
@@ -28,6 +29,8 @@ from faircover.files.formats.suffixes import open_table, write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.inputs.assemble import in_shared_groups, labelled_rows, new_rows
 from faircover.inputs.bands import Bands, banded, check_bands
+from faircover.inputs.classes import two_classes
+from faircover.inputs.groups import skipping, skips_missing
 from faircover.inputs.intake import Intake, warn_of_skipped
 from faircover.inputs.schema import Columns, Schema
 from faircover.predictor.conformal import ConformalPredictor
@@ -233,7 +236,7 @@ def read_unlabelled(
     )
     with rows.restating_errors(columns):
         return new_rows(
-            Schema(like.classes, None, like.id_column, tuple(features)),
+            Schema(Classification(like.classes), None, like.id_column, tuple(features)),
             matrix,
             values,
             named_classes=True,

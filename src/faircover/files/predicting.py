@@ -10,7 +10,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from faircover.auditing.auditor import Auditor
-from faircover.core.data.classes import NamedColumns
 from faircover.core.data.columns import fold
 from faircover.core.data.rows import Rows
 from faircover.core.errors import require
@@ -28,6 +27,8 @@ from faircover.files.columns.numbers import numbers_in, read_feature, read_matri
 from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.formats.suffixes import open_table, write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
+from faircover.inputs.classes import NamedColumns
+from faircover.inputs.groups import matched_columns
 from faircover.inputs.misreading import check_score_name
 from faircover.inputs.schema import Schema
 from faircover.predictor.bad_rows import Served, refers_bad_rows, warn_of_bad_rows
@@ -80,7 +81,8 @@ class TablePredictor:
         if schema.grouping and predictor.strategy_.groups_at_prediction:
             self._groups = _group_columns(table, schema.grouping.columns, groups)
             if not renamed:
-                schema.grouping.in_order({c.strip(): np.empty(0) for c in self._groups.values()})
+                names = {column.strip(): np.empty(0) for column in self._groups.values()}
+                matched_columns(names, schema.grouping)
         self._id = schema.id_column and table.find(
             id_column or schema.id_column, "the predictor was calibrated with ids; --id names them"
         )

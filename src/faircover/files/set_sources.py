@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from faircover.core.data.classes import MAX_CLASSES, two_classes
+from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.data.columns import as_text, factorize, fold, missing_markers, natural_order
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import WarningText
@@ -17,6 +17,7 @@ from faircover.files.columns.class_columns import SET_PREFIX, columns_for, prefi
 from faircover.files.columns.sets import listed_classes, marked_classes, read_lists, read_marks
 from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.predicting import DECISION_COLUMN, TablePredictor
+from faircover.inputs.classes import two_classes
 from faircover.predictor.decisions import decision_sets, referral_marks
 
 Sets = NDArray[np.bool_]

@@ -9,18 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faircover.core.data.classes import (
-    check_width,
-    column_classes,
-    column_order,
-    label_positions,
-    numbered_classes,
-    reordered,
-    two_classes,
-)
+from faircover.core.data.classes import check_width, numbered_classes
 from faircover.core.data.columns import as_column
 from faircover.core.data.groups import Grouping, Groups, group_columns
 from faircover.core.data.rows import Graph, Rows
+from faircover.core.data.task import Classification
 from faircover.core.errors import InputError, require
 from faircover.core.wording import listed
 from faircover.inputs.alignment import check_row_order
@@ -33,6 +26,8 @@ from faircover.inputs.arrays import (
     as_probabilities,
     is_one_score,
 )
+from faircover.inputs.classes import column_classes, column_order, reordered, two_classes
+from faircover.inputs.groups import in_known_groups, matched_columns
 from faircover.inputs.misreading import check_logits, check_score_name, check_unnamed
 from faircover.inputs.schema import Columns, Schema
 from faircover.inputs.ties import match_precision
@@ -75,7 +70,7 @@ class RowPicker:
     def groups(self, groups: Any, known: Grouping | None = None) -> Groups:
         if not (isinstance(groups, Groups) and len(groups) == self.count):
             groups = self.group_values(groups)
-        coded = Groups.from_values(groups) if known is None else known.encode(groups)
+        coded = Groups.from_values(groups) if known is None else in_known_groups(groups, known)
         return coded.to(self.every.device)
 
     def ids(self, ids: Any) -> Tensor:
@@ -159,7 +154,9 @@ def labelled_rows(
         classes,
         seed,
         edge_index,
-        known_labels=label_positions(picker.labels(labels), classes).to(picker.every.device),
+        known_labels=Classification(classes)
+        .read_labels(picker.labels(labels))
+        .to(picker.every.device),
         known_groups=None if groups is None else picker.groups(groups),
         id_keys=None if ids is None else picker.ids(ids),
         features=None if features is None else picker.features(features),
@@ -189,7 +186,7 @@ def new_rows(
         names = getattr(probabilities, "columns", [getattr(probabilities, "name", None)])
         check_score_name(names[0], schema)
     else:
-        check_width(as_matrix(numbers, "probabilities"), schema.classes, "probabilities")
+        schema.task.check_predictions(as_matrix(numbers, "probabilities"))
         order = _order_at_prediction(schema, probabilities, named_classes)
     matrix = _in_class_order(numbers, order, logits, schema.columns)
     if order is None and schema.columns.order and not is_one_score(numbers):
@@ -215,7 +212,7 @@ def in_shared_groups(first: Rows, second: Rows) -> tuple[Rows, Rows]:
     """Code two lots of rows with one list of groups."""
     if first.groups.grouping == second.groups.grouping:
         return first, second
-    theirs = first.groups.grouping.in_order(second.groups.to_columns()).values()
+    theirs = matched_columns(second.groups.to_columns(), first.groups.grouping).values()
     pairs = zip(first.groups.to_columns().items(), theirs, strict=True)
     both = Groups.from_values({name: np.concatenate([a, b]) for (name, a), b in pairs})
     both = both.to(first.probabilities.device)

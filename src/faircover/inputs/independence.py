@@ -20,7 +20,7 @@ _COLUMNS_COMPARED, _NEARLY_ALL, _FEWEST_EXPECTED = 20, 0.9, 20
 
 
 def _sample_size(rows: Rows) -> int:
-    return max(1000, min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // len(rows.classes)))
+    return max(1000, min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // rows.probabilities.shape[1]))
 
 
 def random_sample(rows: Rows) -> Rows:
@@ -44,7 +44,9 @@ def sample_with_copies(rows: Rows) -> Rows:
 
 
 def _true_chances(rows: Rows) -> NDArray[np.floating]:
-    return rows.probabilities.gather(1, rows.labels[:, None])[:, 0].cpu().numpy()
+    """The true class's probability or, where labels are not classes, the first prediction."""
+    table = rows.probabilities
+    return (table.gather(1, rows.labels[:, None]) if rows.classes else table)[:, 0].cpu().numpy()
 
 
 def content_keys(probabilities: Tensor) -> NDArray[np.int64]:

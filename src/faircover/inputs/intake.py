@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from faircover.core.data.groups import NOT_GIVEN, Groups, skipping
+from faircover.core.data.groups import NOT_GIVEN, Groups
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.warnings import collecting, warn
@@ -15,6 +15,7 @@ from faircover.inputs.alignment import check_row_order
 from faircover.inputs.arrays import id_column_name
 from faircover.inputs.assemble import in_shared_groups, labelled_rows, new_rows, read_columns
 from faircover.inputs.bands import Bands, banded
+from faircover.inputs.groups import skipping
 from faircover.inputs.independence import apart_from, check_alike, independent, random_sample
 from faircover.inputs.misreading import check_calibration, check_log_odds, profiled
 from faircover.inputs.schema import Columns, Schema
@@ -80,7 +81,7 @@ class Intake:
         id_column = None if rows.id_keys is None else intake.id_column
         try:
             more = new_rows(
-                Schema(classes, None, id_column, tuple(rows.features or ()), columns=columns),
+                Schema(rows.task, None, id_column, tuple(rows.features or ()), columns=columns),
                 unlabelled.probabilities,
                 _marked(banded(unlabelled.groups, bands), skip_missing, separately),
                 named_classes=named,

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from scipy.special import log_expit
 from torch import Tensor
 
-from faircover.core.data.classes import NamedColumns, column_classes
 from faircover.core.data.columns import fold
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
 from faircover.core.wording import listed
 from faircover.inputs.arrays import RANGE_SLACK, sum_slack
+from faircover.inputs.classes import NamedColumns, column_classes
 from faircover.inputs.schema import Columns, Schema
 
 Table = NDArray[np.float64]

@@ -1,10 +1,11 @@
 """What a predictor remembers of its calibration's inputs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from faircover.core.data.groups import Grouping
+from faircover.core.data.task import Task
 from faircover.inputs.fingerprint import Fingerprint
 from faircover.inputs.ties import TiedValues
 
@@ -35,7 +36,7 @@ class Schema:
     kept in place of ``tied_values``.
     """
 
-    classes: tuple[str, ...]
+    task: Task
     grouping: Grouping | None = None
     id_column: str | None = None
     feature_columns: tuple[str, ...] = ()
@@ -45,8 +46,18 @@ class Schema:
     seen: Fingerprint | None = None
     population: Fingerprint | None = None
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.task.classes
+
+    def to_dict(self) -> dict[str, Any]:
+        """The task's fields stand beside the others. Its type is the score's, and is not saved."""
+        content = asdict(self)
+        return {**content.pop("task"), **content}
+
     @classmethod
-    def from_dict(cls, content: Mapping[str, Any]) -> "Schema":
+    def from_dict(cls, content: Mapping[str, Any], task_type: type[Task]) -> "Schema":
         from pydantic import TypeAdapter
 
-        return TypeAdapter(cls).validate_python(content)
+        task = TypeAdapter(task_type).validate_python(content)
+        return TypeAdapter(cls).validate_python({**content, "task": task})

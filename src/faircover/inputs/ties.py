@@ -33,6 +33,8 @@ class TiedValues:
     @classmethod
     def find(cls, sample: Rows) -> Self | None:
         """The common values of a sample of calibration rows; None if ties are rare."""
+        if not sample.classes:  # other predictions are no probabilities
+            return None
         table = sample.probabilities.cpu().double().numpy()
         true = table[np.arange(len(table)), sample.labels.cpu().numpy()]
         if _count(true)[1].max(initial=0) <= max(1, _TIED_SHARE * len(table)):

@@ -19,6 +19,7 @@ from faircover.core.registry import registry
 from faircover.core.warnings import WarningText, warn, warning_fields
 from faircover.core.wording import percent
 from faircover.inputs.fingerprint import Fingerprint
+from faircover.inputs.groups import is_group_column
 from faircover.inputs.independence import random_sample, sample_with_copies
 from faircover.inputs.intake import Intake
 from faircover.inputs.schema import Schema
@@ -45,9 +46,11 @@ class Calibration:
     def predict(self, rows: Rows) -> Tensor:
         """The sets of rows that are checked already. The plugins are not shown their labels."""
         _check_graph(self.score, self.strategy, rows)
+        task = self.schema.task
+        shape = task.set_shape(rows.probabilities)
         warn_if_void(self)
         if not len(rows):
-            return torch.zeros_like(rows.probabilities, dtype=torch.bool)
+            return rows.probabilities.new_zeros(shape, dtype=task.set_dtype)
         groups = rows.known_groups if self.strategy.groups_at_prediction else None
         if (
             rows.seed != self.settings.seed
@@ -56,10 +59,11 @@ class Calibration:
         ):
             rows = replace(rows, seed=self.settings.seed, known_labels=None, known_groups=groups)
         sets = self.strategy.predict(_with_ties(rows, self.schema.tied_values), self.score)
-        if sets.dtype != torch.bool or sets.shape != rows.probabilities.shape:
+        if sets.dtype != task.set_dtype or sets.shape != shape:
+            kind = "booleans" if task.set_dtype == torch.bool else task.set_dtype
             raise PluginError(
-                f"the strategy {registry.name_of('strategy', self.strategy)} must return booleans "
-                f"of shape {tuple(rows.probabilities.shape)}, not {sets.dtype} {tuple(sets.shape)}"
+                f"the strategy {registry.name_of('strategy', self.strategy)} must return {kind} "
+                f"of shape {tuple(shape)}, not {sets.dtype} {tuple(sets.shape)}"
             )
         return sets
 
@@ -76,7 +80,7 @@ def calibrate(
     criterion = settings.criterion(metrics, rows.classes)
     _check_rows(score, strategy, rows)
     schema = Schema(
-        rows.classes,
+        rows.task,
         rows.groups.grouping if rows.known_groups else None,
         None if rows.id_keys is None else intake.id_column,
         tuple(rows.features or ()),
@@ -161,6 +165,11 @@ def _check_rows(score: Score, strategy: Strategy, rows: Rows) -> None:
     require(len(rows), "there are no rows to calibrate on")
     _check_graph(score, strategy, rows)
     require(
+        isinstance(rows.task, score.task_type),
+        f"the score {type(score).__name__} is for {score.task_type.__name__}, and these rows are "
+        f"for {type(rows.task).__name__}",
+    )
+    require(
         rows.features is None or strategy.uses_features,
         f"the strategy {name} does not use features; leave them out",
     )
@@ -172,7 +181,7 @@ def _check_rows(score: Score, strategy: Strategy, rows: Rows) -> None:
     if rows.features and rows.known_groups and not strategy.groups_at_prediction:
         for column, values in rows.features.items():
             require(
-                not rows.groups.is_column(column, values),
+                not is_group_column(column, values, rows.groups),
                 f"the feature {column!r} is the group itself, which {name} says it does not "
                 "use at prediction. Leave it out, or set the strategy's option to use groups",
             )

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from faircover.auditing.auditor import Auditor
 from faircover.auditing.report import AuditReport
-from faircover.core.data.classes import MAX_CLASSES, class_names
+from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.data.columns import as_column, as_text
-from faircover.core.data.groups import group_columns, lacks_group, skips_missing
+from faircover.core.data.groups import group_columns
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError
 from faircover.core.interfaces.score import Score
@@ -25,6 +25,8 @@ from faircover.inputs.alignment import check_row_order
 from faircover.inputs.arrays import as_numbers
 from faircover.inputs.assemble import RowPicker, new_rows
 from faircover.inputs.bands import Bands, banded, check_bands
+from faircover.inputs.classes import class_names
+from faircover.inputs.groups import lacks_group, skips_missing
 from faircover.inputs.intake import Intake
 from faircover.inputs.schema import Schema
 from faircover.inputs.unlabelled import Unlabelled

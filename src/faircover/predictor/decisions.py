@@ -8,12 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faircover.core.data.classes import class_names, label_positions
+from faircover.core.data.classes import label_positions
 from faircover.core.data.columns import as_column, as_text, factorize, first_row, fold
 from faircover.core.data.rows import Rows
 from faircover.core.errors import RowError, require
 from faircover.core.warnings import WarningText, issue
 from faircover.inputs.arrays import of_log_odds
+from faircover.inputs.classes import class_names
 from faircover.predictor.calibration import Calibration
 
 EVERYONE = "everyone"

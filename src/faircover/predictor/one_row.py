@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from faircover.core.data.classes import NamedColumns, column_classes, column_order
 from faircover.core.data.columns import as_array
 from faircover.core.data.groups import Groups
 from faircover.core.data.rows import Rows
@@ -17,6 +16,8 @@ from faircover.core.warnings import collecting
 from faircover.core.wording import listed
 from faircover.inputs.arrays import as_id_keys, as_probabilities
 from faircover.inputs.bands import banded
+from faircover.inputs.classes import NamedColumns, column_classes, column_order
+from faircover.inputs.groups import in_known_groups
 from faircover.inputs.schema import Schema
 from faircover.predictor.calibration import Calibration
 
@@ -131,7 +132,7 @@ class QuickRows:
         if key not in self._groups:
             try:
                 with collecting(withhold=True) as warnings:
-                    coded = grouping.encode(banded(groups, self.fitted.settings.bands))
+                    coded = in_known_groups(banded(groups, self.fitted.settings.bands), grouping)
                     known = len(coded.codes) == 1
             except InputError:
                 return None

@@ -28,7 +28,7 @@ def to_document(calibration: Calibration) -> Document:
         {
             "summary": calibration.summary,
             "settings": asdict(calibration.settings),
-            "schema": asdict(calibration.schema),
+            "schema": calibration.schema.to_dict(),
             "score": plugin_entry("score", calibration.score),
             "strategy": plugin_entry("strategy", calibration.strategy),
             "metrics": [plugin_entry("metric", m) for m in calibration.metrics.values()],
@@ -44,12 +44,13 @@ def from_document(document: Any, source: str) -> Calibration:
         document = PREDICTOR.upgrade(document)
         settings = document["settings"]
         classes = settings["classes"] and tuple(settings["classes"])
+        score = plugin_from_entry("score", document["score"])
         return Calibration(
             Settings(**settings | {"classes": classes}),
-            plugin_from_entry("score", document["score"]),
+            score,
             plugin_from_entry("strategy", document["strategy"]),
             resolve_metrics([plugin_from_entry("metric", entry) for entry in document["metrics"]]),
-            Schema.from_dict(document["schema"]),
+            Schema.from_dict(document["schema"], score.task_type),
             document["summary"],
             document["identity"],
         )

@@ -23,6 +23,7 @@ from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.pyg import group_values
 from faircover.inputs.arrays import as_node_numbers, as_probabilities
 from faircover.inputs.bands import banded
+from faircover.inputs.groups import in_known_groups
 from faircover.predictor.calibration import warn_if_void
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.disclosure import shareable_summary
@@ -366,8 +367,8 @@ def _coded(groups: Any, grouping: Grouping, chosen: Tensor, nodes: int) -> Group
         rows in (nodes, len(chosen)), f"groups has {rows:,} rows, and the graph {nodes:,} nodes"
     )
     if rows != nodes:
-        return grouping.encode(table)
+        return in_known_groups(table, grouping)
     try:
-        return grouping.encode({name: values[chosen.numpy()] for name, values in table.items()})
+        return in_known_groups({name: c[chosen.numpy()] for name, c in table.items()}, grouping)
     except RowError as error:
         raise RowError(error.argument, int(chosen[error.row]), error.problem) from error

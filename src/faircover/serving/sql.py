@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from faircover.core.data.classes import NamedColumns
 from faircover.core.data.columns import fold
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.formula import Term
@@ -20,6 +19,7 @@ from faircover.files.columns.group_columns import split_bands
 from faircover.files.predicting import DECISION_COLUMN, REASON_COLUMN
 from faircover.inputs.arrays import RANGE_SLACK, sum_slack
 from faircover.inputs.bands import band_names, cuts_for
+from faircover.inputs.classes import NamedColumns
 from faircover.inputs.misreading import check_score_name
 from faircover.predictor.calibration import Calibration, warn_if_void
 from faircover.predictor.conformal import ConformalPredictor

@@ -9,9 +9,10 @@ from functools import partial
 from math import isfinite
 
 from faircover.core.data.columns import fold
-from faircover.core.data.groups import Grouping, spelled
+from faircover.core.data.groups import Grouping
 from faircover.core.interfaces.formula import Term
 from faircover.inputs.bands import Bands, band_names, cuts_for, float32_edges
+from faircover.inputs.groups import spelled
 from faircover.serving.sql_text import Query
 
 _CONTROLS = "\t\n\r"

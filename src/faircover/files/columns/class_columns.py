@@ -5,13 +5,14 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from faircover.core.data.classes import MAX_CLASSES, class_names
+from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.data.columns import as_text, fold, natural_order
 from faircover.core.errors import require
 from faircover.core.wording import listed
 from faircover.files.columns.numbers import numbers_in
 from faircover.files.formats.reader import TableReader
 from faircover.inputs.arrays import SUM_SLACK_PER_CLASS
+from faircover.inputs.classes import class_names
 
 PROBABILITY_PREFIX = "p_"
 SET_PREFIX = "in_"

@@ -15,13 +15,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faircover.core.data.columns import fold, restated
+from faircover.core.data.columns import fold
 from faircover.core.data.groups import MAX_GROUPS
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.wording import listed
 from faircover.files.options import FilePath
 from faircover.files.outputs import TABLE, check_kind
+from faircover.inputs.groups import restated
 
 # In fewer rows, a column with many groups would look like a continuous one.
 LEAST_ROWS = 2 * MAX_GROUPS
