@@ -49,4 +49,4 @@ def cuda():
 @pytest.fixture
 def brief_head(monkeypatch):
     """For tests that train embeddings only briefly: their head would take most of the time."""
-    monkeypatch.setattr("faircover.plugins.backends.bases.embedding.HEAD_EPOCHS", 10)
+    monkeypatch.setattr("faircover.plugins.backends.shared.embedding.HEAD_EPOCHS", 10)

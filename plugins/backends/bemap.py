@@ -9,19 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from faircover.core.registry.ranges import require_rate, require_share
-from faircover.plugin_api import (
-    Batch,
-    Encoder,
-    GCNLayer,
-    NodeClassifier,
-    TrainingGraph,
-    TrainingSettings,
-    cross_entropy,
-    require,
-    require_at_least,
-)
-from faircover.plugins.backends.layers.sparse import SparseMatrix
-from faircover.plugins.backends.sampling.batch import Adjacency
+from faircover.plugin_api import TrainingSettings, require, require_at_least
+from faircover.plugins.backends.shared.classifier import NodeClassifier, cross_entropy
+from faircover.plugins.backends.shared.layers import Encoder, GCNLayer
+from faircover.plugins.backends.shared.sampling import Adjacency, Batch, TrainingGraph
+from faircover.plugins.backends.shared.sparse import SparseMatrix
 
 MIN_NEIGHBOURS = 4
 

@@ -8,19 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from faircover.core.registry.ranges import require_rate
-from faircover.plugin_api import (
-    Batch,
-    Encoder,
-    GCNLayer,
-    NodeClassifier,
-    TrainingGraph,
-    TrainingSettings,
-    Validation,
-    cross_entropy,
-    require,
-    require_at_least,
-)
-from faircover.plugins.backends.gcn import GCN
+from faircover.plugin_api import TrainingSettings, require, require_at_least
+from faircover.plugins.backends.plain import GCN
+from faircover.plugins.backends.shared.classifier import NodeClassifier, cross_entropy
+from faircover.plugins.backends.shared.layers import Encoder, GCNLayer
+from faircover.plugins.backends.shared.sampling import Batch, TrainingGraph
+from faircover.plugins.backends.shared.validation import Validation
 
 
 def covariance_penalty(membership: Tensor, probabilities: Tensor) -> Tensor:

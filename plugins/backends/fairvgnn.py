@@ -8,15 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from faircover.core.registry.ranges import require_positive
-from faircover.plugin_api import (
-    Batch,
-    GCNLayer,
-    NodeClassifier,
-    TrainingGraph,
-    Validation,
-    cross_entropy,
-    require_at_least,
-)
+from faircover.plugin_api import require_at_least
+from faircover.plugins.backends.shared.classifier import NodeClassifier, cross_entropy
+from faircover.plugins.backends.shared.layers import GCNLayer
+from faircover.plugins.backends.shared.sampling import Batch, TrainingGraph
+from faircover.plugins.backends.shared.validation import Validation
 
 # A discriminator that is quick and strongly regularised stays close to the difference between the
 # groups' means. A slow, free one is chased in circles. Both were chosen on validation nodes.

@@ -7,16 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from faircover.core.registry.ranges import require_rate
-from faircover.plugin_api import (
-    Batch,
-    NodeClassifier,
-    TrainingGraph,
-    cross_entropy,
-    require_at_least,
-)
-from faircover.plugins.backends.parts.group_aware import GroupAwareEncoder
-from faircover.plugins.backends.parts.spectral import SpectralLinear
-from faircover.plugins.backends.sampling.batch import Adjacency
+from faircover.plugin_api import require_at_least
+from faircover.plugins.backends.shared.classifier import NodeClassifier, cross_entropy
+from faircover.plugins.backends.shared.layers import GroupAwareEncoder, SpectralLinear
+from faircover.plugins.backends.shared.sampling import Adjacency, Batch, TrainingGraph
 
 
 class View(NamedTuple):

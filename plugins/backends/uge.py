@@ -8,19 +8,16 @@ from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from faircover.core.registry.ranges import require_rate
-from faircover.plugin_api import (
+from faircover.plugin_api import TrainingSettings, require, require_at_least
+from faircover.plugins.backends.shared.embedding import EmbeddingBackend
+from faircover.plugins.backends.shared.layers import Encoder, GCNLayer
+from faircover.plugins.backends.shared.sampling import (
     Batch,
-    EmbeddingBackend,
-    Encoder,
-    GCNLayer,
     TrainingGraph,
-    TrainingSettings,
-    require,
-    require_at_least,
+    fresh_loader,
+    single_loader,
 )
-from faircover.plugins.backends.layers.sparse import Pattern
-from faircover.plugins.backends.parts.links import one_direction, shuffled_products
-from faircover.plugins.backends.sampling.loading import fresh_loader, single_loader
+from faircover.plugins.backends.shared.sparse import Pattern, one_direction, shuffled_products
 
 _LAYERS = 2
 

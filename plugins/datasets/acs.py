@@ -1,13 +1,18 @@
 """Income and education in the American Community Survey (ACS)."""
 
+import random
+import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
-from faircover.plugin_api import require
-from faircover.plugins.datasets.acs_files import read_excerpts, read_states
+from faircover.plugin_api import InputError, require
+from faircover.plugins.datasets.shared.sources import Source, raw_folders
 from faircover.plugins.datasets.shared.tables import Attribute, SourceTable, TableDataset
 
 _RACES = {
@@ -41,6 +46,13 @@ _CATEGORIES = (
     *("DIS", "ESP", "MIG", "ST", "CIT", "JWTR", "POWPUMA"),
     *("DVET", "DREM", "DPHY", "DEYE", "DEAR"),
 )
+_EXCERPTS = Source(
+    "ACS",
+    "https://github.com/usnistgov/SDNist/raw/main/BenchmarkData/ACSDataExcerpts/national",
+    ("national2018.csv", "national2019.csv"),
+)
+_CENSUS = "https://www2.census.gov/programs-surveys/acs/data/pums/2018/1-Year"
+_LAYOUT = Path("2018", "1-Year")  # where folktables looks, below its root
 
 
 @dataclass
@@ -60,12 +72,12 @@ class Survey(TableDataset):
 
     def __post_init__(self) -> None:
         require(
-            not (self.excerpt and self._theirs),
+            not (self.excerpt and self._as_vadlamani),
             "definition=vadlamani needs the Census files, whose columns the excerpts lack",
         )
 
     @property
-    def _theirs(self) -> bool:
+    def _as_vadlamani(self) -> bool:
         return self.definition == "vadlamani"
 
     def _people(self, *columns: str) -> pl.DataFrame:
@@ -98,7 +110,7 @@ class ACSIncome(Survey):
     """The quartile of a person's income."""
 
     def read(self) -> SourceTable:
-        if self._theirs:
+        if self._as_vadlamani:
             return self._within_states()
         people = self._people(*_INCOME_TASK, "PINCP")
         income = people["PINCP"].to_numpy()
@@ -120,8 +132,73 @@ class ACSEducation(Survey):
 
     def read(self) -> SourceTable:
         column = "EDU" if self.excerpt else "SCHL"
-        read = (*_TRAVEL_TASK, "SCHL") if self._theirs else (*_INCOME_TASK, "PINCP")
+        read = (*_TRAVEL_TASK, "SCHL") if self._as_vadlamani else (*_INCOME_TASK, "PINCP")
         people = self._people(*read).drop_nulls(column)
         labels = pl.Series(np.searchsorted(_LEVEL_ENDS[column], people[column].to_numpy()))
         note = f"The label is {column}, in six levels."
         return self._rows("acs_education", people.drop(column), labels, _EDUCATION, note)
+
+
+def read_excerpts() -> pl.DataFrame:
+    """The excerpts' adults with an income, without weights and the columns derived from income."""
+    with _EXCERPTS.paths() as paths:
+        people = pl.concat(
+            pl.read_csv(path, null_values="N", infer_schema_length=None, glob=False)
+            for path in paths
+        )
+        adults = people.filter(pl.col("AGEP") > 16, pl.col("PINCP") > 100, pl.col("PWGTP") >= 1)
+        # INDP_CAT holds the industry in 19 values, where INDP has 269.
+        return adults.drop("PINCP_DECILE", "POVPIP", "PWGTP", "WGTP", "INDP")
+
+
+def read_states(states: Sequence[str], columns: Sequence[str]) -> pl.DataFrame:
+    """The rows of folktables' ACSIncome task. ``states`` are postal codes, or ``all``."""
+    try:
+        from folktables import adult_filter, state_list
+    except ImportError as error:
+        raise InputError(
+            "reading the Census files needs folktables: pip install 'faircover[acs]'. "
+            "The option excerpt=true works without it"
+        ) from error
+    wanted = list(dict.fromkeys(state.upper() for state in states))
+    wanted = state_list if wanted == ["ALL"] else wanted
+    require(
+        wanted and set(wanted) <= set(state_list),
+        f"states must be postal codes, such as states=CA+TX, or all, not {'+'.join(states)!r}",
+    )
+    parts = (adult_filter(_read_state(state)) for state in wanted)
+    return pl.concat(
+        pl.DataFrame({c: part[c].to_numpy(float) for c in columns}, nan_to_null=True).cast(pl.Int64)
+        for part in parts
+    )
+
+
+def _read_state(state: str) -> Any:
+    from folktables.load_acs import initialize_and_download
+
+    for root in raw_folders("ACS"):
+        try:
+            initialize_and_download(root / _LAYOUT, state, 2018, "1-Year", "person", download=False)
+        except FileNotFoundError:
+            continue
+        return _read_unpacked(root, state)
+    # folktables' own download has no time limit, and reports a failure only on standard output.
+    source = Source("ACS", _CENSUS, (f"csv_p{state.lower()}.zip",))
+    with (
+        source.paths() as (path,),
+        zipfile.ZipFile(path) as archive,
+        TemporaryDirectory() as folder,
+    ):
+        tables = [name for name in archive.namelist() if name.endswith(".csv")]
+        archive.extractall(folder / _LAYOUT, tables)
+        return _read_unpacked(Path(folder), state)
+
+
+def _read_unpacked(root: Path, state: str) -> Any:
+    from folktables import ACSDataSource
+
+    before = random.getstate()  # folktables reseeds the global generator
+    try:
+        return ACSDataSource("2018", "1-Year", "person", str(root)).get_data([state])
+    finally:
+        random.setstate(before)

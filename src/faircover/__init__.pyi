@@ -26,7 +26,7 @@ from .files.pyg import from_pyg
 from .inputs.unlabelled import Unlabelled
 from .monitoring.monitor import Monitor
 from .monitoring.report import MonitorReport
-from .plugins.backends.own_module.backend import ModuleBackend
+from .plugins.backends.own_module import ModuleBackend
 from .plugins.backends.ranks import is_main_process
 from .predictor.conformal import ConformalPredictor
 from .predictor.decisions import decision_sets

@@ -16,18 +16,16 @@ from .core.registry.hooks import Plugin, hookimpl
 from .core.registry.ranges import require_at_least
 from .core.threshold import conformal_threshold
 from .core.warnings import WarningText
-from .plugins.backends.bases.classifier import NodeClassifier, cross_entropy
-from .plugins.backends.bases.embedding import EmbeddingBackend
-from .plugins.backends.bases.neural import NeuralBackend
-from .plugins.backends.bases.random_walks import WalkEmbedding
-from .plugins.backends.layers.convolutions import GCNLayer
-from .plugins.backends.layers.encoder import Encoder
-from .plugins.backends.layers.features import project
-from .plugins.backends.own_module.backend import ModuleBackend
-from .plugins.backends.sampling.batch import Batch
-from .plugins.backends.sampling.graph import TrainingGraph
-from .plugins.backends.training.trainer import fit_phase
-from .plugins.backends.training.validation import Validation
+from .plugins.backends.own_module import ModuleBackend
+from .plugins.backends.shared.classifier import NodeClassifier, cross_entropy
+from .plugins.backends.shared.embedding import EmbeddingBackend
+from .plugins.backends.shared.layers import Encoder, GCNLayer
+from .plugins.backends.shared.neural import NeuralBackend
+from .plugins.backends.shared.sampling import Batch, TrainingGraph
+from .plugins.backends.shared.sparse import project
+from .plugins.backends.shared.training import fit_phase
+from .plugins.backends.shared.validation import Validation
+from .plugins.backends.walks import WalkEmbedding
 from .plugins.datasets.shared.edges import undirected
 from .plugins.strategies.certification.certifying import Certifying
 from .plugins.strategies.certification.pilot import in_fixed_order

@@ -34,9 +34,9 @@ from faircover.lightning.readers import Part, Reader, ReadFunction, as_reader
 from faircover.lightning.reading import LoaderReader, Reading
 from faircover.lightning.shards import refusing_together, unsharded
 from faircover.lightning.watching import FitWatcher
-from faircover.plugins.backends.own_module.calling import uncompiled
-from faircover.plugins.backends.training.packages import Callback, package_of
-from faircover.plugins.backends.training.weights import fingerprint
+from faircover.plugins.backends.own_module import uncompiled
+from faircover.plugins.backends.shared.packages import Callback, package_of
+from faircover.plugins.backends.shared.weights import fingerprint
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.storage.state import plugin_entry
 

@@ -13,8 +13,8 @@ from pytorch_lightning import LightningModule
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import issue, warnings_in
 from faircover.lightning.history import History, recall, remember
-from faircover.plugins.backends.bases.neural import CHECKPOINT_KEY as BACKEND_KEY
-from faircover.plugins.backends.training.weights import fingerprint
+from faircover.plugins.backends.shared.neural import CHECKPOINT_KEY as BACKEND_KEY
+from faircover.plugins.backends.shared.weights import fingerprint
 from faircover.predictor.calibration import warn_if_void
 from faircover.predictor.conformal import ConformalPredictor
 

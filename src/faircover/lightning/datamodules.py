@@ -1,6 +1,6 @@
 """Lets PyG's data modules, such as ``LightningNodeData``, serve a trainer of either package."""
 
-from faircover.plugins.backends.training.packages import of_both_packages, unified
+from faircover.plugins.backends.shared.packages import of_both_packages, unified
 
 
 def open_to_both_packages() -> None:

@@ -11,7 +11,7 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities.seed import isolate_rng
 
-from faircover.plugins.backends.training.packages import package_of
+from faircover.plugins.backends.shared.packages import package_of
 
 
 def is_overridden(name: str, owner: object) -> bool:

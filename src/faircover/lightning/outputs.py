@@ -16,7 +16,7 @@ from faircover.inputs.arrays import as_features, as_id_keys, as_matrix, as_numbe
 from faircover.inputs.assemble import RowPicker
 from faircover.inputs.unlabelled import Unlabelled
 from faircover.lightning.row_keys import paired
-from faircover.plugins.backends.own_module.calling import logits_in
+from faircover.plugins.backends.own_module import logits_in
 
 _KEYS = ("logits", "labels", "groups", "ids", "features", "nodes", "edge_index")
 

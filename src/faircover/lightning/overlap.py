@@ -11,7 +11,7 @@ from faircover.lightning.history import History
 from faircover.lightning.loaders import Source
 from faircover.lightning.reading import Reading
 from faircover.lightning.row_keys import RowKeys
-from faircover.plugins.backends.training.weights import fingerprint
+from faircover.plugins.backends.shared.weights import fingerprint
 
 Sources = Mapping[str, Sequence[Source]]
 """By part, what the loaders of a fit read."""

@@ -21,8 +21,8 @@ from faircover.lightning.graph_inputs import CallWatcher, further_arguments
 from faircover.lightning.inference import is_overridden
 from faircover.lightning.precision import tensors_in
 from faircover.lightning.row_keys import Keys, input_keys, paired
-from faircover.plugins.backends.own_module.calling import logits_in
-from faircover.plugins.backends.sampling.batch import Batch
+from faircover.plugins.backends.own_module import logits_in
+from faircover.plugins.backends.shared.sampling import Batch
 
 Part = Literal["train", "validation", "calibration", "test", "unlabelled"]
 Key = int | str

@@ -18,7 +18,7 @@ from faircover.lightning.precision import unrounded
 from faircover.lightning.readers import Part, Reader
 from faircover.lightning.row_keys import RowKeys, value_keys
 from faircover.lightning.shards import Shard, each_row_once, from_every_rank
-from faircover.plugins.backends.sampling.batch import Batch
+from faircover.plugins.backends.shared.sampling import Batch
 
 _COLUMNS = ("labels", "groups", "ids", "features")
 

@@ -16,7 +16,7 @@ from faircover.lightning.precision import unrounded, with_originals
 from faircover.lightning.readers import Part, Reader
 from faircover.lightning.row_keys import RowKeys
 from faircover.lightning.shards import from_every_rank
-from faircover.plugins.backends.bases.classifier import NodeClassifier
+from faircover.plugins.backends.shared.classifier import NodeClassifier
 
 _MOST_WITHOUT_IDS = 1_000_000
 

@@ -44,8 +44,8 @@ def check_savable(backend: Backend, data: NodeData) -> None:
 
 def _check_module(backend: Any, data: NodeData) -> None:
     """Its state must be plain arrays, and none of them a record of each node."""
-    from faircover.plugins.backends.own_module.calling import Inputs, as_logits, make
-    from faircover.plugins.backends.training.isolation import seeded
+    from faircover.plugins.backends.own_module import Inputs, as_logits, make
+    from faircover.plugins.backends.shared.training import seeded
 
     (nodes, features), classes = data.x.shape, len(data.classes)
     with seeded(0):

@@ -10,7 +10,7 @@ from faircover.plugins.backends.bemap import (
     balanced_sample,
     neighbour_quotas,
 )
-from faircover.plugins.backends.sampling.graph import TrainingGraph
+from faircover.plugins.backends.shared.sampling import TrainingGraph
 
 
 def heard_by_group(graph, batch):

@@ -9,8 +9,7 @@ from lightning_models import trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
 
 from faircover import InputError, resolve
-from faircover.plugins.backends.gcn import GCN
-from faircover.plugins.backends.mlp import MLP
+from faircover.plugins.backends.plain import GCN, MLP
 
 DATA = biased_graph(nodes=200).data
 pytestmark = [

@@ -14,7 +14,7 @@ from biased_graph import CPU, NEURAL, biased_graph
 
 from faircover.core.errors import InputError
 from faircover.plugins.backends.boosted_trees import BoostedTrees
-from faircover.plugins.backends.gcn import GCN
+from faircover.plugins.backends.plain import GCN
 from faircover.plugins.backends.ranks import is_main_process, launched_processes
 
 WORKER = str(Path(__file__).with_name("ddp_worker.py"))

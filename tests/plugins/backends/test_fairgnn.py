@@ -7,7 +7,7 @@ from biased_graph import CPU
 from faircover.core.errors import InputError
 from faircover.plugins.backends.bemap import BeMap
 from faircover.plugins.backends.fairgnn import FairGNN, covariance_penalty
-from faircover.plugins.backends.training.validation import Validation, tally
+from faircover.plugins.backends.shared.validation import Validation, tally
 
 
 class LastEpoch(FairGNN):

@@ -6,10 +6,9 @@ from biased_graph import CPU, NOISE, PROXY, biased_graph, with_sparse_features
 from torch.nn.functional import mse_loss
 
 from faircover.core.errors import InputError
-from faircover.plugins.backends.gear.generator import Generator
-from faircover.plugins.backends.gear.model import GEAR, counterfactual_graphs
-from faircover.plugins.backends.layers.sparse import Pattern
-from faircover.plugins.backends.sampling.graph import TrainingGraph
+from faircover.plugins.backends.gear import GEAR, Generator, counterfactual_graphs
+from faircover.plugins.backends.shared.sampling import TrainingGraph
+from faircover.plugins.backends.shared.sparse import Pattern
 
 
 class ConstantDecoder:

@@ -5,8 +5,8 @@ import torch
 from biased_graph import biased_graph, with_sparse_features
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
-from faircover.plugins.backends.layers.convolutions import GATLayer, GCNLayer, SAGELayer
-from faircover.plugins.backends.sampling.graph import TrainingGraph
+from faircover.plugins.backends.shared.layers import GATLayer, GCNLayer, SAGELayer
+from faircover.plugins.backends.shared.sampling import TrainingGraph
 
 
 @pytest.mark.parametrize("sparse", [False, True])

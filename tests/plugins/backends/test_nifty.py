@@ -2,8 +2,8 @@ import pytest
 import torch
 from biased_graph import CPU, biased_graph, with_sparse_features
 
-from faircover.plugins.backends.bases.classifier import cross_entropy
 from faircover.plugins.backends.nifty import NIFTY
+from faircover.plugins.backends.shared.classifier import cross_entropy
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,8 @@ from faircover.core.errors import InputError
 from faircover.core.interfaces.backend import Split, TrainingData
 from faircover.core.registry import resolve
 from faircover.plugins.backends.boosted_trees import BoostedTrees
-from faircover.plugins.backends.gcn import GCN
-from faircover.plugins.backends.mlp import MLP
-from faircover.plugins.backends.training.validation import Validation, tally
+from faircover.plugins.backends.plain import GCN, MLP
+from faircover.plugins.backends.shared.validation import Validation, tally
 
 NO_EDGES = torch.empty(2, 0, dtype=torch.long)
 

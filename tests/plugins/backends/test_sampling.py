@@ -6,9 +6,8 @@ from biased_graph import CPU, NEURAL, briefly, star, with_sparse_features
 
 from faircover.core.registry import resolve
 from faircover.plugin_api import NodeClassifier
-from faircover.plugins.backends.gcn import GCN
-from faircover.plugins.backends.graphsage import GraphSAGE
-from faircover.plugins.backends.sampling.graph import TrainingGraph
+from faircover.plugins.backends.plain import GCN, GraphSAGE
+from faircover.plugins.backends.shared.sampling import TrainingGraph
 
 CLASSIFIERS = [name for name in NEURAL if name not in ("fairwalk", "crosswalk", "uge")]
 

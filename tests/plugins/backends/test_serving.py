@@ -11,8 +11,8 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.utils import subgraph
 
 from faircover import Backend, InputError, TrainingData, resolve
-from faircover.plugins.backends.layers.convolutions import GCNLayer
-from faircover.plugins.backends.sampling.graph import TrainingGraph
+from faircover.plugins.backends.shared.layers import GCNLayer
+from faircover.plugins.backends.shared.sampling import TrainingGraph
 
 pytestmark = pytest.mark.usefixtures("brief_head")
 ALL = [*NEURAL, "boosted_trees"]

@@ -2,9 +2,14 @@ import pytest
 import torch
 from torch.autograd import gradcheck
 
-from faircover.plugins.backends.layers.features import as_features, dropout_mask, standardising
-from faircover.plugins.backends.layers.sparse import Pattern, SparseMatrix
-from faircover.plugins.backends.parts.spectral import unit_norm
+from faircover.plugins.backends.shared.layers import unit_norm
+from faircover.plugins.backends.shared.sparse import (
+    Pattern,
+    SparseMatrix,
+    as_features,
+    dropout_mask,
+    standardising,
+)
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 import torch
 from biased_graph import CPU, biased_graph
 
-from faircover.plugins.backends.parts.links import shuffled_products
-from faircover.plugins.backends.sampling.graph import TrainingGraph
+from faircover.plugins.backends.shared.sampling import TrainingGraph
+from faircover.plugins.backends.shared.sparse import shuffled_products
 from faircover.plugins.backends.uge import UGE, pair_weights, score_disparity
 
 

@@ -5,9 +5,8 @@ import torch
 from biased_graph import CPU, biased_graph, hand_made, star
 from torch.nn.functional import softplus
 
-from faircover.plugins.backends.crosswalk import CrossWalk, proximity
-from faircover.plugins.backends.fairwalk import FairWalk
-from faircover.plugins.backends.sampling.graph import TrainingGraph
+from faircover.plugins.backends.shared.sampling import TrainingGraph
+from faircover.plugins.backends.walks import CrossWalk, FairWalk, proximity
 
 
 @pytest.fixture(autouse=True)

@@ -44,7 +44,7 @@ from faircover.experiments.studies.plan import DataEntry, read_plan
 from faircover.experiments.studies.report import StudyReport, study_folder
 from faircover.experiments.studies.slices import RESULT_KEYS, Result, grouped, result_name
 from faircover.plugins.backends.ranks import is_main_process
-from faircover.plugins.backends.training.trainer import check_settings
+from faircover.plugins.backends.shared.training import check_settings
 
 _SHOWN = 5
 

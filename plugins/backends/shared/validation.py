@@ -1,24 +1,31 @@
-"""Judging an epoch on the validation nodes, from sums that add up across batches and ranks."""
+"""Judges an epoch or a boosting round on the validation nodes. Imports no Lightning."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
 import torch
-from pytorch_lightning.callbacks import EarlyStopping
 from torch import Tensor
 from torch.nn import functional
 
-from faircover.plugins.backends.training.constancy import constancy_penalty
 
-SELECTION = "val_selection"
+def constancy_penalty(top_shares: Tensor, label_shares: Tensor) -> Tensor:
+    """What to add to a validation loss, given each class's share of top labels and of true ones.
+
+    A top label that leaves its commonest class an eighth as often as the labels do, or less, costs
+    a tenth of the labels' entropy. The cost falls to 0 at a quarter. The entropy is near 0 if one
+    class really has nearly all rows.
+    """
+    enough = ((1 - label_shares.max()) / 4).clamp(min=1e-12)
+    shortfall = (2 - 2 * (1 - top_shares.max()) / enough).clamp(0, 1)
+    penalty: Tensor = shortfall * torch.special.entr(label_shares).sum() / 10
+    return penalty
 
 
 def tally(loss: Tensor, logits: Tensor, labels: Tensor, groups: Tensor, num_groups: int) -> Tensor:
     """For each group: rows, summed loss, correct rows, then three blocks of a column a class.
 
     The blocks sum the probabilities, and count the top labels and the true ones. A last row takes
-    the nodes whose group is unknown.
+    the nodes whose group is unknown. The sums add up across batches and ranks.
     """
     top, classes = logits.argmax(dim=1), logits.shape[1]
     correct = (top == labels).float()
@@ -61,11 +68,3 @@ class Validation:
     def constancy_penalty(self) -> Tensor:
         """The price of a nearly constant top label, which has no gap and often a low loss."""
         return constancy_penalty(self.top_shares, self.label_shares)
-
-
-def early_stopping(batches: int) -> EarlyStopping:
-    """Ends sampled training once both 3 epochs and 100 batches have gained less than 0.001.
-
-    An epoch of a large graph has hundreds of ``batches``, so it needs far fewer than ``epochs``.
-    """
-    return EarlyStopping(SELECTION, min_delta=1e-3, patience=max(3, math.ceil(100 / batches)))

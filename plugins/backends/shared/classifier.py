@@ -9,23 +9,25 @@ from typing import Any, Self
 
 import torch
 from pytorch_lightning import Callback
+from pytorch_lightning.callbacks import EarlyStopping
 from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from faircover.plugin_api import UNLABELLED, TrainingSettings
-from faircover.plugins.backends.bases.neural import CHECKPOINT_KEY, NeuralBackend
-from faircover.plugins.backends.layers.encoder import Stage
-from faircover.plugins.backends.sampling.batch import Batch
-from faircover.plugins.backends.sampling.graph import ALL_NEIGHBOURS, TrainingGraph
-from faircover.plugins.backends.sampling.loading import node_loader, single_loader
-from faircover.plugins.backends.training.validation import (
-    SELECTION,
-    Validation,
-    early_stopping,
-    tally,
+from faircover.plugins.backends.shared.layers import Stage
+from faircover.plugins.backends.shared.neural import CHECKPOINT_KEY, NeuralBackend
+from faircover.plugins.backends.shared.sampling import (
+    ALL_NEIGHBOURS,
+    Batch,
+    TrainingGraph,
+    node_loader,
+    single_loader,
 )
-from faircover.plugins.backends.training.weights import copy_of_weights, fingerprint
+from faircover.plugins.backends.shared.validation import Validation, tally
+from faircover.plugins.backends.shared.weights import copy_of_weights, fingerprint
+
+SELECTION = "val_selection"
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -113,7 +115,10 @@ class NodeClassifier(NeuralBackend):
     def stopping(self, processes: int) -> Sequence[Callback]:
         if self.settings.batch_size is None:
             return []
-        return [early_stopping(math.ceil(len(self.train_dataloader()) / processes))]
+        # Stop once both 3 epochs and 100 batches have gained less than 0.001. An epoch of a large
+        # graph has hundreds of batches, so it needs far fewer than `epochs`.
+        batches = math.ceil(len(self.train_dataloader()) / processes)
+        return [EarlyStopping(SELECTION, min_delta=1e-3, patience=max(3, math.ceil(100 / batches)))]
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         return self.loss(batch)

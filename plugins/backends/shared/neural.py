@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from pytorch_lightning import Callback
@@ -21,17 +21,56 @@ from faircover.plugin_api import (
     require,
     require_at_least,
 )
-from faircover.plugins.backends.bases.checks import Sizes, check_features, check_groups
-from faircover.plugins.backends.layers.encoder import Stage
-from faircover.plugins.backends.sampling.graph import TrainingGraph
-from faircover.plugins.backends.training import trainer as training
-from faircover.plugins.backends.training.isolation import seeded
-from faircover.plugins.backends.training.packages import LightningModule
-from faircover.plugins.backends.training.weights import copy_of_weights, fingerprint
+from faircover.plugins.backends.shared import training
+from faircover.plugins.backends.shared.layers import Stage
+from faircover.plugins.backends.shared.packages import LightningModule
+from faircover.plugins.backends.shared.sampling import TrainingGraph
+from faircover.plugins.backends.shared.sparse import as_features
+from faircover.plugins.backends.shared.weights import copy_of_weights, fingerprint
 
 SHARDED_BATCH_SIZE = 1024
 CHECKPOINT_KEY = "faircover_backend"
 _SIZES = "_sizes"
+
+
+class Sizes(NamedTuple):
+    """The sizes of the graph that a network was built for."""
+
+    nodes: int
+    features: int
+    classes: int
+    groups: int
+
+    @classmethod
+    def of(cls, graph: TrainingGraph) -> Self:
+        return cls(graph.num_nodes, graph.num_features, graph.num_classes, graph.num_groups)
+
+    def check(self, data: TrainingData, title: str, *, groups: bool, nodes: bool = False) -> None:
+        """Refuse ``data`` of other sizes. Groups and nodes count only if asked for."""
+        found = Sizes(data.x.shape[0], data.x.shape[1], data.num_classes, data.num_groups)
+        matters = nodes, True, True, groups
+        for name, trained, given, counts in zip(self._fields, self, found, matters, strict=True):
+            require(
+                trained == given or not counts,
+                f"this {title} was trained with {trained:,} {name}, but the data has {given:,}",
+            )
+
+
+def check_features(data: TrainingData, title: str) -> None:
+    require(
+        data.x.shape[1],
+        f"{title} needs features, and the data has none: fairwalk and crosswalk learn from the "
+        "edges alone",
+    )
+    x = as_features(data.x)
+    require(
+        (x if isinstance(x, Tensor) else x.values).isfinite().all(),
+        f"{title} needs finite features: fill in or drop the NaN and infinite values",
+    )
+
+
+def check_groups(data: TrainingData, message: str) -> None:
+    require(((data.groups >= 0) & (data.groups < data.num_groups)).all(), message)
 
 
 class NeuralBackend(LightningModule, Backend):
@@ -113,7 +152,7 @@ class NeuralBackend(LightningModule, Backend):
         self._require_trained()
         was_training = self.training
         self.eval()
-        with seeded(self.settings.seed):
+        with training.seeded(self.settings.seed):
             logits = self.logits()
         self.train(was_training)
         self.require_finite(logits)
@@ -250,7 +289,7 @@ class NeuralBackend(LightningModule, Backend):
         self.settings, self._graph = replace(settings, progress=no_progress), graph
         self._sizes = Sizes.of(graph)
         self.to("cpu", torch.float32)
-        with seeded(settings.seed):
+        with training.seeded(settings.seed):
             if fresh:
                 self.build(graph)
             self.pretrain(graph, settings)
@@ -258,7 +297,7 @@ class NeuralBackend(LightningModule, Backend):
         return self.train()
 
     def _fit(self, settings: TrainingSettings) -> torch.device:
-        with seeded(settings.seed):
+        with training.seeded(settings.seed):
             stopping = self.stopping(training.world_size(settings))
             task = f"Training {self.title}"
             device = training.fit(self, settings, self.epochs, task, stopping)
@@ -272,7 +311,7 @@ class NeuralBackend(LightningModule, Backend):
     def _build_blank(self, sizes: Sizes) -> None:
         # Only a table with a row for each node depends on their number, and it has no features.
         nodes, features = (2, sizes.features) if self.places_new_nodes else (sizes.nodes, 0)
-        with seeded(0):
+        with training.seeded(0):
             self.build(TrainingGraph.blank(nodes, features, sizes.classes, sizes.groups))
         self._sizes = sizes
 

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from faircover.plugin_api import TrainingSettings
-from faircover.plugins.backends.bases.neural import NeuralBackend
-from faircover.plugins.backends.layers.features import standardising
-from faircover.plugins.backends.mlp import MLP
-from faircover.plugins.backends.sampling.graph import TrainingGraph
-from faircover.plugins.backends.training.weights import fingerprint
+from faircover.plugins.backends.plain import MLP
+from faircover.plugins.backends.shared.neural import NeuralBackend
+from faircover.plugins.backends.shared.sampling import TrainingGraph
+from faircover.plugins.backends.shared.sparse import standardising
+from faircover.plugins.backends.shared.weights import fingerprint
 
 HEAD_EPOCHS = 200
 _HEAD = "_head.weight", "_head.bias"

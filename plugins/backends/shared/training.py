@@ -1,12 +1,18 @@
-"""Turns ``TrainingSettings`` into a Lightning ``Trainer``, and runs it."""
+"""Runs a Lightning ``Trainer`` for ``TrainingSettings``, quietly and on any number of devices."""
 
 import atexit
 import gc
+import logging
+import multiprocessing
+import os
 import re
 import signal
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from multiprocessing.queues import SimpleQueue
+from threading import Thread
 from typing import Any
 
 import torch
@@ -18,13 +24,20 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import Tensor
 from torch.multiprocessing.spawn import ProcessRaisedException
 
-from faircover.plugin_api import InputError, TrainingSettings, require
+from faircover.plugin_api import InputError, Progress, TrainingSettings, require
 from faircover.plugins.backends.ranks import launched_processes
-from faircover.plugins.backends.training.callbacks import ReportProgress, SeedEachRank, relayed
-from faircover.plugins.backends.training.isolation import quiet_lightning, silence_lightning
 
 # Adam's moments underflow in the 16-bit "true" modes.
 PRECISIONS = ("32-true", "64-true", "bf16-mixed", "16-mixed", "32", "64", "bf16", "16")
+_Update = tuple[str, int, int]
+# With both packages imported, their messages go to the logger of whichever came last.
+_LOGGERS = (
+    "pytorch_lightning",
+    "lightning_fabric",
+    "torch.multiprocessing.spawn",
+    "lightning.pytorch",
+    "lightning.fabric",
+)
 
 
 def world_size(settings: TrainingSettings) -> int:
@@ -178,3 +191,93 @@ def _plain_errors() -> Iterator[None]:
         if message := re.search(r"errors\.InputError: (.*)", str(error)):
             raise InputError(message[1]) from error
         raise
+
+
+class SeedEachRank(Callback):
+    """Gives each process its own stream for dropout and sampling."""
+
+    def __init__(self) -> None:
+        self.seed = int(torch.randint(2**62, ()))
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        torch.manual_seed(self.seed + trainer.global_rank)
+
+
+class ReportProgress(Callback):
+    def __init__(self, task: str, progress: Progress) -> None:
+        self.task, self.progress = task, progress
+        self.done = self.total = 0
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.total = int(trainer.num_training_batches) * (trainer.max_epochs or 1)
+        self._report(trainer, 0)
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        self._report(trainer, self.done + 1)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.done < self.total:
+            self._report(trainer, self.total)
+
+    def _report(self, trainer: Trainer, done: int) -> None:
+        self.done = done
+        if trainer.is_global_zero:
+            self.progress(self.task, done, self.total)
+
+
+class _Sender:
+    def __init__(self, queue: "SimpleQueue[_Update | None]") -> None:
+        self.queue = queue
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        self.queue.put((task, done, total))
+
+
+@contextmanager
+def relayed(progress: Progress) -> Iterator[Progress]:
+    """A ``Progress`` that spawned processes can take with them, and that reports here."""
+    queue: SimpleQueue[_Update | None] = multiprocessing.get_context("spawn").SimpleQueue()
+
+    def relay() -> None:
+        while update := queue.get():
+            progress(*update)
+
+    thread = Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield _Sender(queue)
+    finally:
+        queue.put(None)
+        thread.join()
+        queue.close()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draw from ``seed`` inside, and give the caller's random state back afterwards."""
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count()), device_type="cuda"):
+        torch.manual_seed(seed)
+        yield
+
+
+def silence_lightning() -> None:
+    """Hide Lightning's banners, tips and advice in this process."""
+    for name in _LOGGERS:
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """``silence_lightning`` for a while. Also forgets the port that a spawned run chose."""
+    levels = {name: logging.getLogger(name).level for name in _LOGGERS}
+    had_port = "MASTER_PORT" in os.environ
+    try:
+        with warnings.catch_warnings():
+            silence_lightning()
+            yield
+    finally:
+        for name, level in levels.items():
+            logging.getLogger(name).setLevel(level)
+        if not had_port:
+            os.environ.pop("MASTER_PORT", None)

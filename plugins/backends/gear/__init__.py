@@ -1,1 +1,0 @@
-"""GEAR, and its generator of counterfactual graphs."""

@@ -1,1 +1,0 @@
-"""Layers, and the sparse products under them."""

@@ -1,1 +1,0 @@
-"""Parts that several fair GNNs share. Like those, they import only the public surface."""

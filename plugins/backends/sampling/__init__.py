@@ -1,1 +1,0 @@
-"""The graph in memory, and the batches that are cut from it."""

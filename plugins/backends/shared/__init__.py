@@ -1,0 +1,1 @@
+"""The base classes, layers, sampler and trainer that the backends share."""

@@ -1,1 +1,0 @@
-"""Running Lightning: on several devices, quietly, and with validation."""
