@@ -1,17 +1,16 @@
 """BeMap: balanced message passing (Lin et al., 2023)."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from faircover.core.registry.ranges import require_rate, require_share
-from faircover.plugin_api import TrainingSettings, require, require_at_least
-from faircover.plugins.backends.shared.classifier import NodeClassifier, cross_entropy
-from faircover.plugins.backends.shared.layers import Encoder, GCNLayer
+from faircover.core.registry.ranges import require_share
+from faircover.plugin_api import TrainingSettings, require
+from faircover.plugins.backends.plain import PlainNetwork
+from faircover.plugins.backends.shared.classifier import cross_entropy
+from faircover.plugins.backends.shared.layers import GCNLayer
 from faircover.plugins.backends.shared.sampling import Adjacency, Batch, TrainingGraph
 from faircover.plugins.backends.shared.sparse import SparseMatrix
 
@@ -29,26 +28,26 @@ def balance_scores(graph: TrainingGraph, hops: int) -> Tensor:
 
 
 def neighbour_quotas(graph: TrainingGraph, keep: float) -> Tensor:
-    """How many neighbours of each group a node hears in a sample: ``(nodes, groups)``."""
-    own = functional.one_hot(graph.groups, graph.num_groups)
-    closed, degrees = graph.neighbour_counts() + own, graph.edges.counts
+    """How many neighbours of each group a node keeps in a sample: ``(nodes, groups)``."""
+    membership = functional.one_hot(graph.groups, graph.num_groups)
+    closed, degrees = graph.neighbour_counts() + membership, graph.edges.counts
     present = closed > 0
     rarest = closed.masked_fill(~present, graph.num_nodes).amin(dim=1, keepdim=True)
     thinned = (keep * degrees.double()).ceil().long().clamp(min=MIN_NEIGHBOURS).minimum(degrees)
     mixed = present.sum(dim=1, keepdim=True) > 1
-    return torch.where(mixed, rarest * present - own, thinned[:, None] * own)
+    return torch.where(mixed, rarest * present - membership, thinned[:, None] * membership)
 
 
 def balanced_sample(batch: Batch, quotas: Tensor, scores: Tensor) -> Adjacency:
     """Fill each quota without replacement, in proportion to the neighbours' ``scores``."""
     adjacency, quotas = batch.adjacency, quotas[batch.nodes]
     edges = (~adjacency.is_loop).nonzero()[:, 0]
-    hearers, heard = adjacency.pattern.rows[edges], adjacency.pattern.columns[edges]
-    cells = hearers * quotas.shape[1] + batch.groups[heard]
+    targets, sources = adjacency.pattern.rows[edges], adjacency.pattern.columns[edges]
+    cells = targets * quotas.shape[1] + batch.groups[sources]
     # The smallest exponential keys win. Positive floats sort as their bits do, so one exact
     # integer sort orders by cell and then by key.
     keys = -torch.rand(len(edges), dtype=torch.float32, device=edges.device).log()
-    keys = (keys / scores[batch.nodes][heard].float()).abs().view(torch.int32)
+    keys = (keys / scores[batch.nodes][sources].float()).abs().view(torch.int32)
     order = (cells << 31 | keys).argsort()
     cells = cells[order]
     sizes = cells.bincount()
@@ -58,14 +57,15 @@ def balanced_sample(batch: Batch, quotas: Tensor, scores: Tensor) -> Adjacency:
     return Adjacency(adjacency.pattern, weights, quotas.sum(dim=1).float() + 1)
 
 
-class BeMap(NodeClassifier):
-    """Trains on sampled graphs in which each node hears equally from the groups around it.
+class BeMap(PlainNetwork):
+    """Trains on sampled graphs in which the groups around each node are equally represented.
 
-    A node surrounded by its own group hears the share ``keep`` of its neighbours. Validation and
+    A node surrounded by its own group keeps the share ``keep`` of its neighbours. Validation and
     prediction use every edge.
     """
 
     target_gap = "parity_gap"
+    has_head = True
     needs_groups = True
     quotas: Tensor
     scores: Tensor
@@ -81,25 +81,15 @@ class BeMap(NodeClassifier):
         lr: float = 0.003,
         weight_decay: float = 1e-5,
     ) -> None:
-        super().__init__(epochs, lr, weight_decay)
+        super().__init__(hidden, layers, dropout, epochs, lr, weight_decay)
         require_share(keep=keep)
         require(
             aggregation in ("gcn", "mean"), f"aggregation must be gcn or mean, got {aggregation!r}"
         )
-        require_at_least(1, hidden=hidden, layers=layers)
-        require_rate(dropout=dropout)
         self.keep, self.aggregation = keep, aggregation
-        self.hidden, self.layers, self.dropout = hidden, layers, dropout
 
-    @property
-    def hops(self) -> int:
-        return self.layers
-
-    def build(self, graph: TrainingGraph) -> None:
-        layer = partial(GCNLayer, mean=self.aggregation == "mean")
-        sizes = graph.num_features, self.hidden, self.hidden, self.layers
-        self.encoder = Encoder.of(layer, *sizes, self.dropout)
-        self.head = nn.Linear(self.hidden, graph.num_classes)
+    def layer(self, inputs: int, outputs: int, is_last: bool) -> nn.Module:
+        return GCNLayer(inputs, outputs, mean=self.aggregation == "mean")
 
     def pretrain(self, graph: TrainingGraph, settings: TrainingSettings) -> None:
         self.register_buffer("quotas", neighbour_quotas(graph, self.keep), persistent=False)
@@ -109,10 +99,6 @@ class BeMap(NodeClassifier):
         # The balanced sample takes the place of the uniform one, and needs all the candidates.
         return self.graph.sample(seeds, self.hops)
 
-    def forward(self, batch: Batch) -> Tensor:
-        logits: Tensor = self.head(self.encoder(batch))
-        return logits
-
     def loss(self, batch: Batch) -> Tensor:
         sample = batch.with_adjacency(balanced_sample(batch, self.quotas, self.scores))
         logits = self(sample)
@@ -121,6 +107,3 @@ class BeMap(NodeClassifier):
             shift = (self.eval()(batch) - logits).mean(dim=0)
         self.train()
         return cross_entropy(logits + shift, batch.labels)
-
-    def stages(self) -> list[Callable[[Batch], Tensor]]:
-        return self.encoder.stages(self.head)

@@ -196,13 +196,13 @@ def round_thresholds(model: HistGradientBoostingClassifier, x: NDArray[Any]) -> 
     splits, thresholds = ~nodes["is_leaf"].astype(bool), nodes["num_threshold"].copy()
     for feature in np.unique(nodes["feature_idx"][splits]):
         values, counts = np.unique(x[:, feature].astype(np.float64), return_counts=True)
-        own = np.flatnonzero(splits & (nodes["feature_idx"] == feature))
-        above = values.searchsorted(thresholds[own], "right").clip(1, len(values) - 1)
+        on_feature = np.flatnonzero(splits & (nodes["feature_idx"] == feature))
+        above = values.searchsorted(thresholds[on_feature], "right").clip(1, len(values) - 1)
         low, high = values[above - 1], values[above]
         rare = np.minimum(counts[above - 1], counts[above]) < _FEWEST_ROWS
-        rare &= np.isfinite(thresholds[own]) & np.isfinite(high - low)
+        rare &= np.isfinite(thresholds[on_feature]) & np.isfinite(high - low)
         step = np.ldexp(0.25, np.frexp(high - low)[1])
-        thresholds[own[rare]] = (np.round((low + high) / 2 / step) * step)[rare]
+        thresholds[on_feature[rare]] = (np.round((low + high) / 2 / step) * step)[rare]
     for tree, part in zip(trees, np.split(thresholds, np.cumsum([*map(len, trees)])), strict=False):
         tree["num_threshold"] = part
 

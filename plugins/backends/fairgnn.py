@@ -1,17 +1,14 @@
 """FairGNN (Dai and Wang, 2021)."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from faircover.core.registry.ranges import require_rate
 from faircover.plugin_api import TrainingSettings, require, require_at_least
 from faircover.plugins.backends.plain import GCN
-from faircover.plugins.backends.shared.classifier import NodeClassifier, cross_entropy
-from faircover.plugins.backends.shared.layers import Encoder, GCNLayer
+from faircover.plugins.backends.shared.classifier import cross_entropy
 from faircover.plugins.backends.shared.sampling import Batch, TrainingGraph
 from faircover.plugins.backends.shared.validation import Validation
 
@@ -22,7 +19,7 @@ def covariance_penalty(membership: Tensor, probabilities: Tensor) -> Tensor:
     return (centred.T @ (probabilities - probabilities.mean(dim=0))).abs().sum() / len(centred) / 4
 
 
-class FairGNN(NodeClassifier):
+class FairGNN(GCN):
     """Hides the group from an adversary, and decouples the predictions from it.
 
     ``covariance`` and ``adversarial`` weigh the two terms. Where ``data.groups`` is -1, a GCN
@@ -30,8 +27,8 @@ class FairGNN(NodeClassifier):
     """
 
     target_gap = "parity_gap"
+    has_head = True
     trains_on_all_nodes = True
-    uses_edge_weight = True
     membership: Tensor
 
     def __init__(
@@ -46,52 +43,37 @@ class FairGNN(NodeClassifier):
         lr: float = 0.006,
         weight_decay: float = 1e-5,
     ) -> None:
-        super().__init__(epochs, lr, weight_decay)
+        super().__init__(hidden, layers, dropout, epochs, lr, weight_decay)
         require_at_least(0, covariance=covariance, adversarial=adversarial)
-        require_at_least(1, estimator_epochs=estimator_epochs, hidden=hidden, layers=layers)
-        require_rate(dropout=dropout)
+        require_at_least(1, estimator_epochs=estimator_epochs)
         self.covariance, self.adversarial = covariance, adversarial
         self.estimator_epochs = estimator_epochs
-        self.hidden, self.layers, self.dropout = hidden, layers, dropout
-
-    @property
-    def hops(self) -> int:
-        return self.layers
 
     def build(self, graph: TrainingGraph) -> None:
-        sizes = graph.num_features, self.hidden, self.hidden, self.layers
-        self.encoder = Encoder.of(GCNLayer, *sizes, self.dropout)
-        self.head = nn.Linear(self.hidden, graph.num_classes)
+        super().build(graph)
         self.adversary = nn.Linear(self.hidden, graph.num_groups)
 
     def pretrain(self, graph: TrainingGraph, settings: TrainingSettings) -> None:
         self.register_buffer("membership", self._membership(graph, settings), persistent=False)
-
-    def forward(self, batch: Batch) -> Tensor:
-        logits: Tensor = self.head(self.encoder(batch))
-        return logits
 
     def losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The classifier's loss and the adversary's. Neither reaches the other's weights."""
         hidden, membership = self.encoder(batch), self.membership[batch.seeds]
         logits, adversary = self.head(hidden), self.adversary
         exposed = functional.linear(hidden, adversary.weight.detach(), adversary.bias.detach())
-        own = (
+        classifier = (
             cross_entropy(logits, batch.labels)
             + self.covariance * covariance_penalty(membership, logits.softmax(dim=1))
             - self.adversarial * functional.cross_entropy(exposed, membership)
         )
-        return own, functional.cross_entropy(adversary(hidden.detach()), membership)
+        return classifier, functional.cross_entropy(adversary(hidden.detach()), membership)
 
     def loss(self, batch: Batch) -> Tensor:
-        own, adversary = self.losses(batch)
-        return own + adversary
+        classifier, adversary = self.losses(batch)
+        return classifier + adversary
 
     def selection(self, validation: Validation) -> Tensor:
         return validation.loss + validation.parity
-
-    def stages(self) -> list[Callable[[Batch], Tensor]]:
-        return self.encoder.stages(self.head)
 
     def _membership(self, graph: TrainingGraph, settings: TrainingSettings) -> Tensor:
         """One-hot groups where they are known, and estimated probabilities elsewhere."""

@@ -114,8 +114,8 @@ class FairVGNN(NodeClassifier):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         others = [p for name, p in self.named_parameters() if not name.startswith("discriminator")]
-        own = {"lr": _DISCRIMINATOR_SPEED * self.lr, "weight_decay": _DISCRIMINATOR_DECAY}
-        return [{"params": others}, {"params": self.discriminator.parameters(), **own}]
+        rates = {"lr": _DISCRIMINATOR_SPEED * self.lr, "weight_decay": _DISCRIMINATOR_DECAY}
+        return [{"params": others}, {"params": self.discriminator.parameters(), **rates}]
 
     def optimizer_step(
         self,

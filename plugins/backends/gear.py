@@ -140,8 +140,8 @@ class Generator(LightningModule):
         cells, affinity = groups[edges.rows] * self.graph.num_groups, self.affinity.flatten()
         linked = edges.inner_products(structure, structure)
         linked = linked + affinity.index_select(0, cells + groups[edges.columns])
-        unlinked, strangers = shuffled_products(edges, structure)
-        unlinked = unlinked + affinity.index_select(0, cells + groups[strangers])
+        unlinked, negatives = shuffled_products(edges, structure)
+        unlinked = unlinked + affinity.index_select(0, cells + groups[negatives])
         return (functional.softplus(-linked).mean() + functional.softplus(unlinked).mean()) / 2
 
 
@@ -243,7 +243,7 @@ class GEAR(NodeClassifier):
         z = self.encoder(batch)
         # Without centring, a large part that all nodes share would make every cosine 1.
         centre = z.detach().mean(dim=0) if batch.size > 1 else 0
-        views = (self.imagine(view) - centre for view in batch.views)
+        views = (self.encode_counterfactual(view) - centre for view in batch.views)
         agreement = [functional.cosine_similarity(z - centre, view) for view in views]
         error = cross_entropy(self.head(z), batch.labels)
         return (1 - self.similarity) * error + self.similarity * (1 - torch.cat(agreement).mean())
@@ -251,7 +251,7 @@ class GEAR(NodeClassifier):
     def validation_loss(self, batch: Batch, logits: Tensor) -> Tensor:
         return self.loss(batch)
 
-    def imagine(self, view: Batch) -> Tensor:
+    def encode_counterfactual(self, view: Batch) -> Tensor:
         """The seeds' representations in a counterfactual graph, with its generated features."""
         on_features, on_groups = self.encoder.weights()
         decoded = on_features @ self.decoder.weight

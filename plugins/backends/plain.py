@@ -23,6 +23,9 @@ from faircover.plugins.backends.shared.sampling import Batch, TrainingGraph
 class PlainNetwork(NodeClassifier):
     """One encoder from features to logits, with the plain models' options. Implement ``layer``."""
 
+    has_head: bool = False
+    """Whether the encoder ends at the ``hidden`` width, and a linear ``head`` gives the logits."""
+
     def __init__(
         self,
         hidden: int = 64,
@@ -46,16 +49,18 @@ class PlainNetwork(NodeClassifier):
         return self.layers if self.needs_edges else 0
 
     def build(self, graph: TrainingGraph) -> None:
-        widths = layer_widths(graph.num_features, self.hidden, graph.num_classes, self.layers)
+        outputs = self.hidden if self.has_head else graph.num_classes
+        widths = layer_widths(graph.num_features, self.hidden, outputs, self.layers)
         layers = [self.layer(*pair, index == self.layers) for index, pair in enumerate(widths, 1)]
         self.encoder = Encoder(layers, self.dropout)
+        self.head = nn.Linear(outputs, graph.num_classes) if self.has_head else nn.Identity()
 
     def forward(self, batch: Batch) -> Tensor:
-        logits: Tensor = self.encoder(batch)
+        logits: Tensor = self.head(self.encoder(batch))
         return logits
 
     def stages(self) -> list[Stage]:
-        return self.encoder.stages()
+        return self.encoder.stages(self.head)
 
 
 class GCN(PlainNetwork):

@@ -118,23 +118,23 @@ class FairWalk(WalkEmbedding):
         self.target_gap = "parity_gap" if fair else None
 
     def transitions(self, graph: TrainingGraph) -> Tensor:
-        here, there = graph.edges.rows, graph.edges.columns
+        sources, targets = graph.edges.rows, graph.edges.columns
         if not self.fair:
-            return 1 / graph.edges.counts[here].double()
+            return 1 / graph.edges.counts[sources].double()
         counts = graph.neighbour_counts()
         groups_present = (counts > 0).sum(dim=1)
-        return 1 / (groups_present[here] * counts[here, graph.groups[there]]).double()
+        return 1 / (groups_present[sources] * counts[sources, graph.groups[targets]]).double()
 
 
 def proximity(graph: TrainingGraph, steps: int) -> Tensor:
     """0.001 plus the expected share of a uniform walk's first steps that leave a node's group."""
     edges = graph.edges
     uniform_step = SparseMatrix(edges, 1 / edges.counts[edges.rows].double())
-    own = functional.one_hot(graph.groups, graph.num_groups).double()
-    landing, outside = own, torch.zeros(graph.num_nodes, dtype=torch.float64)
+    membership = functional.one_hot(graph.groups, graph.num_groups).double()
+    landing, outside = membership, torch.zeros(graph.num_nodes, dtype=torch.float64)
     for _ in range(steps):
         landing = uniform_step @ landing
-        outside += (landing * (1 - own)).sum(dim=1)
+        outside += (landing * (1 - membership)).sum(dim=1)
     return 0.001 + outside / steps
 
 
@@ -166,14 +166,16 @@ class CrossWalk(WalkEmbedding):
         self.crossing, self.power, self.proximity_steps = crossing, power, proximity_steps
 
     def transitions(self, graph: TrainingGraph) -> Tensor:
-        here, there, groups = graph.edges.rows, graph.edges.columns, graph.groups
+        sources, targets, groups = graph.edges.rows, graph.edges.columns, graph.groups
         present = (graph.neighbour_counts() > 0).double()
-        has_own = present.gather(1, groups[:, None])[:, 0]
-        other_groups = present.sum(dim=1) - has_own
-        own_mass = 1 - self.crossing * other_groups.clamp(max=1)
-        other_mass = (1 - own_mass * has_own) / other_groups.clamp(min=1)
-        mass = torch.where(groups[here] == groups[there], own_mass[here], other_mass[here])
-        appeal = self.power * proximity(graph, self.proximity_steps).log()
-        cells = here * graph.num_groups + groups[there]
-        within_group: Tensor = softmax(appeal[there], cells)
+        has_same_group = present.gather(1, groups[:, None])[:, 0]
+        other_groups = present.sum(dim=1) - has_same_group
+        same_mass = 1 - self.crossing * other_groups.clamp(max=1)
+        other_mass = (1 - same_mass * has_same_group) / other_groups.clamp(min=1)
+        mass = torch.where(
+            groups[sources] == groups[targets], same_mass[sources], other_mass[sources]
+        )
+        preference = self.power * proximity(graph, self.proximity_steps).log()
+        cells = sources * graph.num_groups + groups[targets]
+        within_group: Tensor = softmax(preference[targets], cells)
         return mass * within_group

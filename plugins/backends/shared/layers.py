@@ -31,18 +31,15 @@ Stage = Callable[[Batch], Tensor]
 """Maps a batch of one hop to its seeds' outputs, which are the next stage's features."""
 
 
-def _propagate(matrix: SparseMatrix, x: Features, weight: Tensor) -> Tensor:
-    """``matrix @ x @ weight.T``, in the cheaper order."""
+def _propagate(matrix: SparseMatrix, count: int, x: Features, weight: Tensor) -> Tensor:
+    """The first ``count`` rows of ``matrix @ x @ weight.T``, in the cheaper order."""
+    matrix = matrix.top(count, x.shape[0])
     outputs, inputs = weight.shape
     spared_dense = (x.shape[0] - matrix.shape[0]) * inputs * outputs
     added_sparse = len(matrix.values) * (inputs - outputs)
     if isinstance(x, Tensor) and spared_dense > _SPARSE_COST * added_sparse:
         return project(matrix @ x, weight)
     return matrix @ project(x, weight)
-
-
-def _block(matrix: SparseMatrix, count: int, x: Features) -> SparseMatrix:
-    return matrix.top(count, x.shape[0])
 
 
 class GCNLayer(GCNConv):  # type: ignore[misc]
@@ -58,12 +55,12 @@ class GCNLayer(GCNConv):  # type: ignore[misc]
     def convolve(self, x: Features, weight: Tensor, adjacency: Adjacency, count: int) -> Tensor:
         """The layer with ``weight``, such as a normalised or masked one, in place of its own."""
         matrix = adjacency.closed_mean if self.mean else adjacency.symmetric
-        output: Tensor = _propagate(_block(matrix, count, x), x, weight) + self.bias
+        output: Tensor = _propagate(matrix, count, x, weight) + self.bias
         return output
 
     def aggregate(self, projected: Tensor, adjacency: Adjacency, count: int) -> Tensor:
         """The rest of the layer, for a method that applies ``lin.weight`` in its own way."""
-        output: Tensor = _block(adjacency.symmetric, count, projected) @ projected + self.bias
+        output: Tensor = adjacency.symmetric.top(count, len(projected)) @ projected + self.bias
         return output
 
 
@@ -71,9 +68,9 @@ class SAGELayer(SAGEConv):  # type: ignore[misc]
     """PyG's ``SAGEConv`` with mean aggregation, for an ``Encoder``. It takes no edge weights."""
 
     def forward(self, x: Features, adjacency: Adjacency, count: int) -> Tensor:
-        neighbours = _propagate(_block(adjacency.neighbour_mean, count, x), x, self.lin_l.weight)
-        own = project(top_rows(x, count), self.lin_r.weight)
-        output: Tensor = neighbours + own + self.lin_l.bias
+        neighbours = _propagate(adjacency.neighbour_mean, count, x, self.lin_l.weight)
+        root = project(top_rows(x, count), self.lin_r.weight)
+        output: Tensor = neighbours + root + self.lin_l.bias
         return output
 
 

@@ -41,10 +41,6 @@ class Sizes(NamedTuple):
     classes: int
     groups: int
 
-    @classmethod
-    def of(cls, graph: TrainingGraph) -> Self:
-        return cls(graph.num_nodes, graph.num_features, graph.num_classes, graph.num_groups)
-
     def check(self, data: TrainingData, title: str, *, groups: bool, nodes: bool = False) -> None:
         """Refuse ``data`` of other sizes. Groups and nodes count only if asked for."""
         found = Sizes(data.x.shape[0], data.x.shape[1], data.num_classes, data.num_groups)
@@ -287,7 +283,9 @@ class NeuralBackend(LightningModule, Backend):
     ) -> Self:
         # The module is pickled for spawned processes, which a progress bar would not survive.
         self.settings, self._graph = replace(settings, progress=no_progress), graph
-        self._sizes = Sizes.of(graph)
+        self._sizes = Sizes(
+            graph.num_nodes, graph.num_features, graph.num_classes, graph.num_groups
+        )
         self.to("cpu", torch.float32)
         with training.seeded(settings.seed):
             if fresh:

@@ -45,17 +45,19 @@ class _Inherited:
 
 def of_both_packages(name: str) -> type:
     """Lightning's base class of this name."""
-    own: type = getattr(pytorch_lightning, name)
+    standalone: type = getattr(pytorch_lightning, name)
     if unified is None:
-        return own
+        return standalone
     other = getattr(unified, name)
 
     def differs(method: str) -> bool:
-        first, second = (inspect.getattr_static(base, method, None) for base in (own, other))
+        first, second = (inspect.getattr_static(base, method, None) for base in (standalone, other))
         return inspect.isfunction(first) and inspect.isfunction(second) and first is not second
 
-    methods = {m: _Inherited(name, m) for m in dir(own) if differs(m) and not m.startswith("__")}
-    return type(name, (own, other), {**methods, "__module__": __name__})
+    methods = {
+        m: _Inherited(name, m) for m in dir(standalone) if differs(m) and not m.startswith("__")
+    }
+    return type(name, (standalone, other), {**methods, "__module__": __name__})
 
 
 if TYPE_CHECKING:

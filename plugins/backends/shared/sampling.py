@@ -1,5 +1,6 @@
 """The graph in memory, the batches that are sampled from it, and their loaders."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +27,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Adjacency:
-    """Whom each node hears: row ``v`` holds ``v`` itself first, then its neighbours.
+    """A batch's edges: row ``v`` holds ``v`` itself first, then its neighbours.
 
     An entry's weight is its edge's weight times the number of edges that it stands for: above 1
     in a sample, and 0 for a dropped edge. ``degrees`` count the loop and come from the whole
@@ -127,7 +128,7 @@ class Batch:
 class TrainingGraph:
     """The data as a network reads it. ``labels`` is -1 outside ``train`` and ``validation``.
 
-    Row ``v`` of ``edges`` lists the nodes that ``v`` hears. Where the edges have weights,
+    Row ``v`` of ``edges`` lists the sources of the edges into ``v``. Where the edges have weights,
     ``edge_weight`` has one for each entry, and ``weight_sums`` one for each row.
     """
 
@@ -198,15 +199,15 @@ class TrainingGraph:
         # Left uninitialised, so that a batch costs nothing for the nodes that it does not reach.
         places = torch.empty(self.num_nodes, dtype=torch.long)
         for _ in range(hops):
-            heard, count, weight = self._listen(frontier, fan_out)
-            places[heard] = -1
+            sources, count, weight = self._neighbours(frontier, fan_out)
+            places[sources] = -1
             places[nodes] = torch.arange(len(nodes))
-            frontier = heard[places[heard] < 0].unique()
+            frontier = sources[places[sources] < 0].unique()
             places[frontier] = torch.arange(len(nodes), len(nodes) + len(frontier))
             nodes = torch.cat([nodes, frontier])
             within.append(len(nodes))
             counts.append(count)
-            columns.append(places[heard])
+            columns.append(places[sources])
             weights.append(weight)
         pattern = Pattern(pointers_of(torch.cat(counts)), torch.cat(columns), len(nodes))
         degrees = self.edges.counts if self.weight_sums is None else self.weight_sums
@@ -214,7 +215,7 @@ class TrainingGraph:
         x = take_rows(self.x, nodes)
         return Batch(nodes, within, x, adjacency, self.groups[nodes], self.labels[seeds])
 
-    def _listen(self, nodes: Tensor, fan_out: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _neighbours(self, nodes: Tensor, fan_out: int) -> tuple[Tensor, Tensor, Tensor]:
         """Each node followed by its chosen neighbours; how many that makes; their weights."""
         degrees = self.edges.counts[nodes]
         kept = degrees if fan_out == ALL_NEIGHBOURS else degrees.clamp(max=fan_out)
@@ -226,14 +227,14 @@ class TrainingGraph:
             start = (torch.rand(len(nodes), dtype=torch.float64) * degrees).long()
             ranks = (start[owners] + ranks * degrees[owners]) // kept[owners]
         slots = torch.arange(len(owners)) + owners + 1
-        heard = nodes.repeat_interleave(kept + 1)
+        sources = nodes.repeat_interleave(kept + 1)
         entries = self.edges.pointers[nodes][owners] + ranks
-        heard[slots] = self.edges.columns[entries]
-        weights = torch.ones(len(heard))
+        sources[slots] = self.edges.columns[entries]
+        weights = torch.ones(len(sources))
         weights[slots] = stride[owners]
         if self.edge_weight is not None:
             weights[slots] *= self.edge_weight[entries]
-        return heard, kept + 1, weights
+        return sources, kept + 1, weights
 
 
 class _Nodes(Dataset[Tensor]):
@@ -270,8 +271,4 @@ def single_loader(item: object) -> DataLoader[Any]:
 def fresh_loader(draw: Callable[[], object]) -> DataLoader[Any]:
     """A loader of one new ``draw()`` an epoch; under DDP, a different one in each process."""
     draws: Any = [draw]
-    return DataLoader(draws, batch_size=None, collate_fn=_call)
-
-
-def _call(draw: Any) -> Any:
-    return draw()
+    return DataLoader(draws, batch_size=None, collate_fn=operator.call)

@@ -221,23 +221,18 @@ def dropout_mask(like: Tensor, rate: float) -> Tensor:
     return torch.ge(draws, cut, out=draws).to(like.dtype).div_(1 - rate)
 
 
-def column_moments(x: Features) -> tuple[Tensor, Tensor]:
-    """Each column's mean and standard deviation."""
-    if isinstance(x, Tensor):
-        deviation, mean = torch.std_mean(x, dim=0, correction=0)
-        return mean, deviation
-    (height, width), values = x.shape, x.values.double()
-    mean = x.pattern.columns.bincount(values, minlength=width) / height
-    square = x.pattern.columns.bincount(values.square(), minlength=width) / height
-    return mean.float(), (square - mean.square()).clamp(min=0).sqrt().float()
-
-
 def standardising(x: Features) -> tuple[Tensor, Tensor]:
     """The ``scale`` and ``shift`` with which ``x * scale + shift`` has standard columns.
 
     A constant column becomes 0. Folded into a linear layer, they leave a sparse ``x`` sparse.
     """
-    mean, deviation = column_moments(x)
+    if isinstance(x, Tensor):
+        deviation, mean = torch.std_mean(x, dim=0, correction=0)
+    else:
+        (height, width), values = x.shape, x.values.double()
+        mean = x.pattern.columns.bincount(values, minlength=width) / height
+        square = x.pattern.columns.bincount(values.square(), minlength=width) / height
+        mean, deviation = mean.float(), (square - mean.square()).clamp(min=0).sqrt().float()
     scale = torch.where(deviation > 1e-6 * mean.abs(), deviation.reciprocal(), 0.0)
     return scale, -mean * scale
 

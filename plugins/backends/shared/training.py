@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from multiprocessing.queues import SimpleQueue
 from threading import Thread
 from typing import Any
@@ -225,12 +226,8 @@ class ReportProgress(Callback):
             self.progress(self.task, done, self.total)
 
 
-class _Sender:
-    def __init__(self, queue: "SimpleQueue[_Update | None]") -> None:
-        self.queue = queue
-
-    def __call__(self, task: str, done: int, total: int) -> None:
-        self.queue.put((task, done, total))
+def _send(queue: "SimpleQueue[_Update | None]", task: str, done: int, total: int) -> None:
+    queue.put((task, done, total))
 
 
 @contextmanager
@@ -245,7 +242,7 @@ def relayed(progress: Progress) -> Iterator[Progress]:
     thread = Thread(target=relay, daemon=True)
     thread.start()
     try:
-        yield _Sender(queue)
+        yield partial(_send, queue)
     finally:
         queue.put(None)
         thread.join()

@@ -74,7 +74,9 @@ def test_a_view_mixes_in_the_generated_features(biased):
     generated = model.decoder.inputs(torch.arange(600), view.groups) @ model.decoder.weight.T
     generated = generated * view.x.std(0, correction=0) + view.x.mean(0)
     explicit = replace(view, x=0.7 * view.x + 0.3 * generated)
-    torch.testing.assert_close(model.imagine(view.whole(1)), model.encoder(explicit.whole(1)))
+    torch.testing.assert_close(
+        model.encode_counterfactual(view.whole(1)), model.encoder(explicit.whole(1))
+    )
 
 
 def test_alignment_halves_the_predictions_that_follow_the_group(without_proxies, flip_rate):
