@@ -34,6 +34,7 @@ from xxhash import xxh3_64_intdigest
 from faircover.auditing.assessment import without_passes
 from faircover.auditing.auditor import Auditor
 from faircover.auditing.report import AuditReport
+from faircover.auditing.terms import Terms
 from faircover.core.data.columns import as_column, factorize
 from faircover.core.data.groups import group_columns
 from faircover.core.data.noise import text_keys
@@ -297,24 +298,8 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         """Audit the sets of rows that ``fit`` has not seen. The terms are those of ``audit``."""
         scores = self._fitted.scores(X, sensitive_features)
         check_row_order(X=X, y=y, sensitive_features=sensitive_features, ids=ids)
-        report = self.predictor_.audit(
-            scores,
-            y,
-            sensitive_features,
-            ids=ids,
-            metrics=metrics,
-            closeness=closeness,
-            positive_labels=positive_labels,
-            confidence=confidence,
-            separately=separately,
-            reference_group=reference_group,
-            min_coverage=min_coverage,
-            max_referral=max_referral,
-            strict=strict,
-            accept_hollow=accept_hollow,
-            bands=bands,
-            missing_group=missing_group,
-        )
+        terms = Terms.among(locals())
+        report = self.predictor_.audit(scores, y, sensitive_features, ids=ids, **terms)
         if y is None or not hasattr(self, "_seen") or "reused_rows" in report.warning_codes:
             return report
         reuse = Reuse(self._seen)

@@ -1,7 +1,7 @@
 """From a tally to the content of a report: figures, verdicts and warnings."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ import torch
 
 from faircover.auditing import checks
 from faircover.auditing.figures import set_figures
+from faircover.auditing.terms import Terms
 from faircover.auditing.verdict import FAIL, INCONCLUSIVE, PASS, Counted, Judge, overall_verdict
 from faircover.core.data.groups import Grouping
 from faircover.core.errors import require
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.comparison import Comparison
 from faircover.core.rates.contrast import Counts, Difference, MeanDifference
-from faircover.core.rates.pairing import Pairing, Partition
+from faircover.core.rates.pairing import Partition
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText, code_of, warning_fields
 from faircover.core.wording import counted as counted_noun
@@ -24,34 +25,13 @@ _OF_THE_PREDICTOR = ("strategy", "score", "alpha", "rows", "promise", "groups_at
 _VOIDING = ("reused_rows", "repeated_rows", "low_coverage")
 
 
-@dataclass(frozen=True)
-class Terms:
-    """What an audit is asked to judge. ``limits`` holds each metric's closeness."""
-
-    limits: Mapping[str, float]
-    confidence: float
-    pairing: Pairing
-    min_coverage: float | None
-    max_referral: float | None
-    strict: bool
-    accept_hollow: bool
-
-    def __post_init__(self) -> None:
-        require(
-            0.5 <= self.confidence < 1,
-            f"confidence must be at least 0.5 and below 1, got {self.confidence}",
-        )
-        for name in ("min_coverage", "max_referral"):
-            value = getattr(self, name)
-            require(value is None or 0 < value < 1, f"{name} must be between 0 and 1, got {value}")
-
-
 def assess(
     tally: Tally,
     grouping: Grouping,
     classes: Sequence[str],
     comparisons: Sequence[Comparison],
     terms: Terms,
+    limits: Mapping[str, float],
     *,
     notes: Sequence[str],
     calibration: Mapping[str, Any] | None,
@@ -69,16 +49,18 @@ def assess(
         own = counted.setdefault(comparison.metric, [])
         own += [Counted(comparison, partition, counts) for partition in partitions]
     pairs = len(comparisons) * sum(partition.ordered_pairs for partition in partitions)
-    judged = [terms.limits, terms.min_coverage, terms.max_referral]
+    judged = [limits, terms.min_coverage, terms.max_referral]
     judge = Judge(terms.confidence, max(1, pairs), max(1, sum(map(bool, judged))))
     figures = set_figures(tally, partitions, classes, judge.level)
-    metrics = {name: judge.judge(own, terms.limits.get(name)) for name, own in counted.items()}
+    metrics = {name: judge.judge(own, limits.get(name)) for name, own in counted.items()}
     everyone = _with_skipped(tally, skipped)  # a gate needs no group
     gates = _gates(everyone, terms, judge)
 
     warnings = [*notes, *_about_cells(metrics, grouping)]
     if copies > 1:
-        warnings.append(_about_copies(copies, everyone, counted, metrics, gates, terms, judge))
+        warnings.append(
+            _about_copies(copies, everyone, counted, metrics, gates, terms, limits, judge)
+        )
     if 0 < figures["labelled_rows"] < figures["rows"]:
         needing = [metrics[name] for name in counted if _needs_labels(counted[name])]
         pooled = [gates["coverage"]] if "coverage" in gates else []
@@ -95,7 +77,7 @@ def assess(
     if rows := _rows_without_a_group(tally, skipped, partitions):
         skipped = skipped or tally.map(lambda part: 0 * part[:1])
         judged_any = _verdict(metrics, gates)
-        matters = judged_any and _could_change(skipped, counted, metrics, gates, terms, judge)
+        matters = judged_any and _could_change(skipped, counted, metrics, gates, limits, judge)
         left_out = {"rows": rows, "could_change_verdict": matters}
         warnings.append(_about_skipped(left_out))
     codes = list(dict.fromkeys(map(code_of, warnings)))
@@ -157,11 +139,12 @@ def _about_copies(
     metrics: Mapping[str, Any],
     gates: Mapping[str, Any],
     terms: Terms,
+    limits: Mapping[str, float],
     judge: Judge,
 ) -> str:
     """Also withdraws each failure that the distinct rows alone do not prove."""
     proved = {name: e["verdict"] == FAIL for name, e in _gates(tally, terms, judge, copies).items()}
-    for name, limit in terms.limits.items():
+    for name, limit in limits.items():
         comparable = [item for item in counted[name] if len(item.partition.names) > 1]
         proved[name] = judge.interval(comparable, 1 / copies)[0] > limit
     for name, entry in {**metrics, **gates}.items():
@@ -269,7 +252,7 @@ def _could_change(
     counted: Mapping[str, Sequence[Counted]],
     metrics: Mapping[str, Any],
     gates: Mapping[str, Any],
-    terms: Terms,
+    limits: Mapping[str, float],
     judge: Judge,
 ) -> bool:
     """Whether some way of giving groups to the skipped rows might give another verdict."""
@@ -278,7 +261,7 @@ def _could_change(
     distinct = list({id(comparison): comparison for comparison in comparisons}.values())
     extra = dict(zip(map(id, distinct), skipped.counts(distinct), strict=True))
     for name, own in counted.items():
-        verdict, limit = metrics[name]["verdict"], terms.limits.get(name)
+        verdict, limit = metrics[name]["verdict"], limits.get(name)
         if limit is None:
             continue
         if not isinstance(own[0].comparison.contrast, Difference | MeanDifference):

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from faircover.auditing.assessment import Terms, assess
+from faircover.auditing.assessment import assess
 from faircover.auditing.report import AuditReport
+from faircover.auditing.terms import Terms
 from faircover.auditing.totals import GroupTotals
 from faircover.core.data.classes import label_positions, numbered_classes
 from faircover.core.data.columns import fold, is_marker
@@ -18,16 +19,15 @@ from faircover.core.data.rows import Rows
 from faircover.core.errors import require
 from faircover.core.rates.comparison import list_comparisons, positive_positions, resolve_metrics
 from faircover.core.rates.criterion import Closeness, as_given, check_ratios, limits_of
-from faircover.core.rates.pairing import Pairing
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import collecting
 from faircover.inputs.alignment import check_row_order
 from faircover.inputs.arrays import as_id_keys, as_matrix, as_sets
-from faircover.inputs.bands import Bands, banded, check_bands
+from faircover.inputs.bands import Bands, banded
 from faircover.inputs.classes import class_names, column_classes, order_columns
 from faircover.inputs.copies import Copies, Keys, set_keys
 from faircover.inputs.fingerprint import Fingerprint, Reuse
-from faircover.inputs.groups import restated, skipping, skips_missing
+from faircover.inputs.groups import restated, skipping
 from faircover.inputs.independence import content_keys, one_row_each, one_row_each_note
 
 
@@ -60,27 +60,22 @@ class Auditor:
         expected_columns: Sequence[str] = (),
         calibration: Mapping[str, Any] | None = None,
     ) -> None:
+        self.terms = Terms(**Terms.among(locals()))
         self.classes = class_names(classes)
         self.metrics = resolve_metrics(metrics)
         require(
             closeness is None or self.metrics,
             "a closeness needs a metric to apply to: name one with metrics=",
         )
-        limits = limits_of(self.metrics, closeness, len(self.classes))
-        self.closeness, self.confidence = as_given(limits, closeness), float(confidence)
+        self.limits = limits_of(self.metrics, closeness, len(self.classes))
         self.positive_labels = positive_positions(positive_labels, self.classes)
         self.comparisons = list_comparisons(self.metrics, self.classes, self.positive_labels)
-        check_ratios(self.metrics, limits)
+        check_ratios(self.metrics, self.limits)
         self.notes: list[str] = []
-        pairing = Pairing.of(separately, reference_group)
         require(
-            self.metrics or not pairing.references,
+            self.metrics or not self.terms.pairing.references,
             "a reference group needs a metric to apply to: name one with metrics=",
         )
-        self.terms = Terms(
-            limits, self.confidence, pairing, min_coverage, max_referral, strict, accept_hollow
-        )
-        self.bands, self.skips_missing = check_bands(bands), skips_missing(missing_group)
         self._totals = GroupTotals(expected_groups, expected_columns)
         self._calibration = calibration
         self._skipped: Tally | None = None
@@ -121,8 +116,8 @@ class Auditor:
                 )
             positions = positions.to(matrix.device)
             kept = np.ones(count, bool) if kept is None else kept
-            if self.skips_missing:
-                groups, lacking = skipping(groups, self.terms.pairing.separately)
+            if self.terms.skips_missing:
+                groups, lacking = skipping(groups, self.terms.separately)
                 skipped = torch.from_numpy(lacking & kept)
                 self._skip(matrix[skipped], positions[skipped])
                 kept = kept & ~lacking
@@ -143,7 +138,7 @@ class Auditor:
         if self._real:  # a group of the calibration, such as NA, is no missing value
             groups = {n: restated(c, real=self._real) for n, c in group_columns(groups).items()}
         return self._totals.in_expected_order(
-            banded(groups, self.bands, required=not self._calibration)
+            banded(groups, self.terms.bands, required=not self._calibration)
         )
 
     def _skip(self, sets: torch.Tensor, labels: torch.Tensor) -> None:
@@ -206,6 +201,7 @@ class Auditor:
             self.classes,
             self.comparisons,
             self.terms,
+            self.limits,
             notes=self.notes + notes,
             calibration=self._calibration,
             reused=self._reuse.share() if self._reuse else 0.0,
@@ -215,7 +211,7 @@ class Auditor:
         return AuditReport(
             content
             | {
-                "closeness": self.closeness,
+                "closeness": as_given(self.limits, self.terms.closeness),
                 "positive_labels": [self.classes[label] for label in self.positive_labels],
                 "group_columns": list(self._totals.columns),
             }
@@ -263,20 +259,6 @@ def audit(
     """
     if classes is None:
         classes = column_classes(sets) or numbered_classes(as_matrix(sets, "sets").shape[1])
-    auditor = Auditor(
-        classes,
-        metrics=metrics,
-        closeness=closeness,
-        positive_labels=positive_labels,
-        confidence=confidence,
-        separately=separately,
-        reference_group=reference_group,
-        min_coverage=min_coverage,
-        max_referral=max_referral,
-        strict=strict,
-        accept_hollow=accept_hollow,
-        bands=bands,
-        missing_group=missing_group,
-    )
+    auditor = Auditor(classes, **Terms.among(locals()))
     auditor.count_all(sets, labels, groups, ids)
     return auditor.report()

@@ -72,7 +72,7 @@ class Evaluation:
 
     def share_above_closeness(self, *metrics: str) -> float | None:
         """Of the splits where the gaps are defined, those where one exceeds its closeness."""
-        limits = self.method.auditor(self.results[0].rows.classes).terms.limits
+        limits = self.method.auditor(self.results[0].rows.classes).limits
         if not limits:
             return None
         excess = np.max([self.per_split(f"{name} gap") - limits[name] for name in metrics], axis=0)

@@ -14,7 +14,8 @@ from faircover.core.wording import counted
 from faircover.inputs.alignment import check_row_order
 from faircover.inputs.arrays import id_column_name
 from faircover.inputs.assemble import in_shared_groups, labelled_rows, new_rows, read_columns
-from faircover.inputs.bands import Bands, banded
+from faircover.inputs.bands import banded
+from faircover.inputs.group_options import GroupOptions
 from faircover.inputs.groups import skipping
 from faircover.inputs.independence import apart_from, check_alike, independent, random_sample
 from faircover.inputs.misreading import check_calibration, check_log_odds, profiled
@@ -47,17 +48,17 @@ class Intake:
         classes: tuple[str, ...] | None,
         positive_class: Any,
         logits: bool,
-        bands: Bands,
-        skip_missing: bool,
-        separately: bool = False,
+        options: GroupOptions,
         **inputs: Any,
     ) -> Self:
-        """``inputs`` are the ids, the features and the graph. ``separately`` is ``skipping``'s."""
+        """``inputs`` are the ids, the features and the graph."""
         check_row_order(probabilities=probabilities, labels=labels, groups=groups)
-        require(groups is not None or not bands, "bands= needs the numbers to cut, as groups=")
+        require(
+            groups is not None or not options.bands, "bands= needs the numbers to cut, as groups="
+        )
         named = classes is not None
         classes, columns = read_columns(probabilities, labels, classes, positive_class)
-        groups = _marked(banded(groups, bands), skip_missing, separately)
+        groups = _marked(groups, options)
         rows = labelled_rows(
             probabilities, labels, groups, classes=classes, logits=logits, **inputs
         )
@@ -83,7 +84,7 @@ class Intake:
             more = new_rows(
                 Schema(rows.task, None, id_column, tuple(rows.features or ()), columns=columns),
                 unlabelled.probabilities,
-                _marked(banded(unlabelled.groups, bands), skip_missing, separately),
+                _marked(unlabelled.groups, options),
                 named_classes=named,
                 logits=logits,
                 ids=unlabelled.ids,
@@ -128,11 +129,12 @@ def warn_of_skipped(count: int, kind: str = "row") -> None:
     )
 
 
-def _marked(groups: Any, skip_missing: bool, separately: bool) -> Any:
+def _marked(groups: Any, options: GroupOptions) -> Any:
     """Give the rows to leave out a group of their own, until every argument has been lined up."""
-    if groups is None or not skip_missing:
+    groups = banded(groups, options.bands)
+    if groups is None or not options.skips_missing:
         return groups
-    table, lacking = skipping(groups, separately)
+    table, lacking = skipping(groups, options.separately)
     if not lacking.any():
         return table
     return {name: np.where(lacking, NOT_GIVEN, c.astype(object)) for name, c in table.items()}

@@ -208,7 +208,7 @@ class GapCheck(Check):
 
 def list_checks(fitted: Calibration, auditor: Auditor) -> tuple[list[Check], float]:
     """The checks, and the level that each gets for all of its looks together."""
-    terms, level = auditor.terms, 1 - auditor.confidence
+    terms, level = auditor.terms, 1 - auditor.terms.confidence
     floors: dict[str | None, float] = {None: terms.min_coverage} if terms.min_coverage else {}
     if not floors:
         floors, level = (
@@ -219,7 +219,7 @@ def list_checks(fitted: Calibration, auditor: Auditor) -> tuple[list[Check], flo
     checks += [ShareCheck("referral_share", terms.max_referral)] if terms.max_referral else []
     checks += [
         GapCheck(name, limit, auditor.comparisons, terms.pairing)
-        for name, limit in terms.limits.items()
+        for name, limit in auditor.limits.items()
     ]
     return checks, level / len(checks)
 

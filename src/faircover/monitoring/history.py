@@ -48,7 +48,7 @@ class History:
         ungrouped = given["id"][(given["group"] == UNKNOWN) & (given["id"] != 0)]
         if earlier is None:
             return self._counted(name, rows, ungrouped)
-        if not earlier.order and not self.auditor.terms.pairing.separately:
+        if not earlier.order and not self.auditor.terms.separately:
             # States of version 1 never counted a row without a group.
             rows = rows[np.array([NOT_GIVEN not in v for v in self.groups.values])[rows["group"]]]
         earlier = replace(earlier, ungrouped=np.union1d(earlier.ungrouped, ungrouped))

@@ -74,7 +74,7 @@ class Monitor:
         self.predictor, self.classes = predictor, predictor.classes_
         self.auditor = predictor.auditor(min_coverage=min_coverage, confidence=confidence, **terms)
         require(
-            self.auditor.metrics.keys() <= self.auditor.terms.limits.keys(),
+            self.auditor.metrics.keys() <= self.auditor.limits.keys(),
             "a monitor needs a limit for each metric: give closeness=",
         )
         self.accept_hollow, self.calendar = accept_hollow, Calendar(period_format, period_unit)
@@ -237,7 +237,7 @@ class Monitor:
                 "labelled": labelled_shares(periods, self.groups, self.classes),
                 "classes": list(self.classes),
                 "group_columns": list(self.groups.columns),
-                "confidence": self.auditor.confidence,
+                "confidence": self.auditor.terms.confidence,
                 "promise": self.predictor.summary().promise,
                 **warning_fields([*void, *self._notes, *unmade, *of_sets.values()]),
             }
@@ -249,10 +249,10 @@ class Monitor:
         return {
             "predictor": self.predictor.to_dict()["identity"],
             "limits": {check.name: round(check.limit, 9) for check in self._checks},
-            "confidence": auditor.confidence,
+            "confidence": auditor.terms.confidence,
             "positive_labels": list(auditor.positive_labels),
             "pairs": auditor.terms.pairing.to_dict(),
-            "bands": auditor.bands,
+            "bands": auditor.terms.bands,
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:

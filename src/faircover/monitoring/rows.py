@@ -53,8 +53,8 @@ def read_rows(
         require(len(column) == count, f"{name}s must have {count} rows, as probabilities has")
     rows["label"], rows["id"] = given.get("label", UNKNOWN), given.get("id", 0)
     kept = np.ones(count, bool)
-    if auditor.skips_missing:
-        table, lacking = skipping(table, auditor.terms.pairing.separately)
+    if auditor.terms.skips_missing:
+        table, lacking = skipping(table, auditor.terms.separately)
         # A cap on referrals is about all rows, and those without a group are often referred.
         kept = ~lacking | bool(auditor.terms.max_referral)
     if not kept.all():

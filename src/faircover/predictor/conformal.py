@@ -10,6 +10,7 @@ from torch import Tensor
 
 from faircover.auditing.auditor import Auditor
 from faircover.auditing.report import AuditReport
+from faircover.auditing.terms import Terms
 from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.data.columns import as_column, as_text
 from faircover.core.data.groups import group_columns
@@ -26,7 +27,8 @@ from faircover.inputs.arrays import as_numbers
 from faircover.inputs.assemble import RowPicker, new_rows
 from faircover.inputs.bands import Bands, banded, check_bands
 from faircover.inputs.classes import class_names
-from faircover.inputs.groups import lacks_group, skips_missing
+from faircover.inputs.group_options import GroupOptions
+from faircover.inputs.groups import lacks_group
 from faircover.inputs.intake import Intake
 from faircover.inputs.schema import Schema
 from faircover.inputs.unlabelled import Unlabelled
@@ -94,7 +96,6 @@ class ConformalPredictor:
         self.logits, self.separately = bool(logits), bool(separately)
         self.reference_group, self.bands = reference_group, check_bands(bands)
         self.missing_group = missing_group
-        skips_missing(missing_group)
         self._settings()
         self.alpha = float(str(alpha)) if hasattr(alpha, "dtype") else float(alpha)
         self.seed = int(seed)
@@ -172,9 +173,11 @@ class ConformalPredictor:
             classes=inputs.pop("classes", self.classes),
             positive_class=self.positive_class,
             logits=self.logits,
-            bands=self.bands,
-            skip_missing=skips_missing(self.missing_group),
-            separately=self.keeps_partial_rows,
+            options=GroupOptions(
+                separately=self.keeps_partial_rows,
+                bands=self.bands,
+                missing_group=self.missing_group,
+            ),
             **inputs,
         )
 
@@ -363,26 +366,14 @@ class ConformalPredictor:
 
         The arguments are those of ``audit``. One that is None is the predictor's own.
         """
-        fitted, grouping = self.calibration_, self.schema_.grouping
-        own, metrics = fitted.settings, resolve_metrics(metrics or fitted.metrics)
-        if closeness is None:
-            closeness = own.closeness
-            if isinstance(closeness, dict):
-                closeness = {name: closeness[name] for name in metrics if name in closeness} or None
+        given, fitted, grouping = Terms.among(locals()), self.calibration_, self.schema_.grouping
+        terms = Terms.among(vars(fitted.settings)) | given
+        terms["metrics"] = metrics = resolve_metrics(metrics or fitted.metrics)
+        if closeness is None and isinstance(saved := terms.get("closeness"), dict):
+            terms["closeness"] = {name: saved[name] for name in metrics if name in saved} or None
         return Auditor(
             self.classes_,
-            metrics=metrics,
-            closeness=closeness,
-            positive_labels=own.positive_labels if positive_labels is None else positive_labels,
-            confidence=confidence,
-            separately=own.separately if separately is None else separately,
-            reference_group=own.reference_group if reference_group is None else reference_group,
-            min_coverage=min_coverage,
-            max_referral=max_referral,
-            strict=strict,
-            accept_hollow=accept_hollow,
-            bands=own.bands if bands is None else bands,
-            missing_group=missing_group or own.missing_group,
+            **terms,
             expected_groups=grouping.names if grouping else (),
             expected_columns=grouping.columns if grouping else (),
             calibration=fitted.summary,
@@ -415,20 +406,7 @@ class ConformalPredictor:
 
         The further arguments are those of ``predict`` and of ``auditor``.
         """
-        auditor = self.auditor(
-            metrics=metrics,
-            closeness=closeness,
-            positive_labels=positive_labels,
-            confidence=confidence,
-            separately=separately,
-            reference_group=reference_group,
-            min_coverage=min_coverage,
-            max_referral=max_referral,
-            strict=strict,
-            accept_hollow=accept_hollow,
-            bands=bands,
-            missing_group=missing_group,
-        )
+        auditor = self.auditor(**Terms.among(locals()))
         inputs = {"ids": ids, "features": features, "edge_index": edge_index, "nodes": nodes}
         with collecting() as notes:
             check_row_order(probabilities=probabilities, labels=labels, groups=groups)
@@ -447,7 +425,11 @@ class ConformalPredictor:
     ) -> tuple[Tensor, Rows]:
         fitted = self.calibration_
         lacking = None
-        if auditor.skips_missing and fitted.strategy.groups_at_prediction and groups is not None:
+        if (
+            auditor.terms.skips_missing
+            and fitted.strategy.groups_at_prediction
+            and groups is not None
+        ):
             # Such rows would be referred. Any known group serves to get them past the checks.
             table = group_columns(auditor.as_counted(banded(groups, fitted.settings.bands)))
             lacking = lacks_group(table)

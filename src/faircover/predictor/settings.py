@@ -12,10 +12,11 @@ from faircover.core.interfaces.strategy import Strategy, check_claim
 from faircover.core.rates.criterion import Closeness, Criterion, check_ratios, limits_of, sees_sets
 from faircover.core.rates.pairing import Pairing
 from faircover.core.registry import registry
+from faircover.inputs.group_options import GroupOptions
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(GroupOptions):
     """The arguments of ``ConformalPredictor``, but for its plugins."""
 
     alpha: float
@@ -25,14 +26,6 @@ class Settings:
     classes: tuple[str, ...] | None
     logits: bool
     positive_class: str | None
-    separately: bool
-    reference_group: Any
-    bands: Mapping[str, list[float]]
-    missing_group: str
-
-    @property
-    def pairing(self) -> Pairing:
-        return Pairing.of(self.separately, self.reference_group)
 
     def check(self, strategy: Strategy, metrics: Mapping[str, FairnessMetric]) -> None:
         """Refuse what is out of range, and what the strategy would ignore."""

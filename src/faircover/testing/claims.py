@@ -69,7 +69,7 @@ def _excess(predictor: ConformalPredictor, rows: Rows) -> float:
     sets, comparisons = predictor.predict_rows(rows), auditor.comparisons
     tally = Tally.count(sets, rows.labels, groups.codes, len(groups.names), comparisons)
     excesses = [
-        comparison.contrast.gap(counts) - auditor.terms.limits[comparison.metric]
+        comparison.contrast.gap(counts) - auditor.limits[comparison.metric]
         for comparison, counts in zip(comparisons, tally.counts(comparisons), strict=True)
     ]
     return float(np.nan_to_num(excesses).max())
