@@ -14,7 +14,7 @@ from faircover.core.errors import require
 from faircover.core.rates.bounds import Array
 from faircover.core.warnings import warn
 from faircover.inputs.arrays import as_id_keys, as_numbers
-from faircover.inputs.groups import matched_columns, skipping
+from faircover.inputs.groups import skipping
 from faircover.monitoring.groups import KnownGroups
 
 UNKNOWN = -1
@@ -60,7 +60,7 @@ def read_rows(
     if not kept.all():
         warn("skipped_rows", "rows without a group were left out")
     if kept.any():
-        own = {name: column[kept] for name, column in matched_columns(table, known).items()}
+        own = {name: column[kept] for name, column in known.in_order(table).items()}
         coded = Groups.from_values(own, batch=True)
         rows["group"][kept] = np.array(known.places(coded.grouping))[coded.codes.numpy()]
     values = as_numbers(numbers, "probabilities").cpu().double().reshape(count, -1).nan_to_num(2)
