@@ -136,7 +136,7 @@ def emit(report: Report, as_json: bool, blocks: Sequence[Block] | None = None) -
     """Print a report, or ``blocks`` in its place. Its reader sees each warning once."""
     from rich.console import Console
 
-    from faircover.reporting import presenter, terminal
+    from faircover.reporting import formats, presenter
 
     report = with_warnings(report)
     if as_json or blocks is not None:
@@ -150,9 +150,9 @@ def emit(report: Report, as_json: bool, blocks: Sequence[Block] | None = None) -
         shown = warning_lines(_warned)
         blocks = [block for block in blocks if block not in shown]
     if sys.stdout.isatty():
-        terminal.show(blocks, Console(highlight=False))
+        formats.show(blocks, Console(highlight=False))
     else:
-        print(terminal.to_text(blocks, sys.stdout.encoding), flush=True)
+        print(formats.to_text(blocks, sys.stdout.encoding), flush=True)
 
 
 def write_html(

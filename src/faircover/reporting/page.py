@@ -1,10 +1,14 @@
 """A report as one HTML page that needs no network and no script."""
 
+import hashlib
 import os
+import platform
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -12,7 +16,8 @@ from typing import Any
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from faircover.auditing.report import AuditReport
-from faircover.core.errors import require
+from faircover.core.errors import InputError, require
+from faircover.core.warnings import warnings_in
 from faircover.core.wording import figure, span
 from faircover.experiments.reports import CompareReport, RunReport
 from faircover.experiments.studies.report import StudyReport
@@ -20,14 +25,14 @@ from faircover.files.outputs import PAGE, check_kind, check_outputs
 from faircover.monitoring.report import MonitorReport
 from faircover.reporting.blocks import coded, printable
 from faircover.reporting.pages.audit import audit_page, run_page
-from faircover.reporting.pages.parts import Page
-from faircover.reporting.pages.people import Outcomes
-from faircover.reporting.pages.provenance import provenance
+from faircover.reporting.pages.findings import decision_words
+from faircover.reporting.pages.parts import Facts, Page
 from faircover.reporting.pages.withholding import Withholding
 from faircover.results import Report
 from faircover.storage.atomic import atomic_path
 
 _REPEATED = re.compile(r"withheld(( to| ±|,) withheld)+")
+_PACKAGES = ("faircover", "torch", "torch-geometric", "pytorch-lightning", "numpy", "scipy")
 
 
 def write_page(
@@ -68,12 +73,13 @@ def write_page(
         f"{type(report).__name__}",
     )
     withholding = Withholding()
-    page = _page_of(withholding.report(report), outcomes)
+    shown = withholding.report(report)
+    page, warnings = _page_of(shown, outcomes), [*warnings, *warnings_in(shown.to_dict())]
     about = [(name, text) for name, text in (("Period", period), ("Owner", owner)) if text]
     page = replace(
         page,
         title=title or page.title,
-        warnings=[*dict.fromkeys(coded(withholding.text(w)) for w in [*warnings, *page.warnings])],
+        warnings=[*dict.fromkeys(coded(withholding.text(w)) for w in warnings)],
     )
     template = environment.get_template("page.html.jinja")
     render = partial(template.render, about=about, provenance=provenance(inputs, options or {}))
@@ -90,9 +96,9 @@ def _shown(value: Any) -> Any:
 
 def _page_of(report: Report, outcomes: Mapping[Any, str] | None) -> Page:
     if isinstance(report, RunReport):
-        return run_page(report, Outcomes.of(report.classes, outcomes))
+        return run_page(report, decision_words(report.classes, outcomes))
     if isinstance(report, AuditReport):
-        return audit_page(report, Outcomes.of(report.classes, outcomes))
+        return audit_page(report, decision_words(report.classes, outcomes))
     # The others have plots, and so load matplotlib.
     if isinstance(report, CompareReport):
         from faircover.reporting.pages.compare import compare_page
@@ -101,8 +107,38 @@ def _page_of(report: Report, outcomes: Mapping[Any, str] | None) -> Page:
     if isinstance(report, MonitorReport):
         from faircover.reporting.pages.monitor import monitor_page
 
-        return monitor_page(report, Outcomes.of(report.classes, outcomes))
+        return monitor_page(report, decision_words(report.classes, outcomes))
     from faircover.reporting.pages.study import study_page
 
     assert isinstance(report, StudyReport)
     return study_page(report)
+
+
+def provenance(inputs: Sequence[Path], options: Mapping[str, Any]) -> list[Facts]:
+    given = [(key.replace("_", " "), _option_text(value)) for key, value in options.items()]
+    versions = [(package, version(package)) for package in _PACKAGES]
+    facts = [
+        Facts("Input files, with their SHA-256", [(str(p), _checksum(Path(p))) for p in inputs]),
+        Facts("Options", [(key, text) for key, text in given if text]),
+        Facts("Versions", [*versions, ("Python", platform.python_version())]),
+        Facts("This page", [("written", f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC")]),
+    ]
+    return [entry for entry in facts if entry.items]
+
+
+def _option_text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value))
+    return "" if value is None or value is False else "yes" if value is True else str(value)
+
+
+def _checksum(path: Path) -> str:
+    if path.is_dir():  # of each file's checksum and name, as sha256sum lists them
+        names = sorted(p.relative_to(path).as_posix() for p in path.rglob("*") if p.is_file())
+        listing = "".join(f"{_checksum(path / name)}  {name}\n" for name in names)
+        return hashlib.sha256(os.fsencode(listing)).hexdigest()
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"cannot read {path} for its checksum: {error.strerror}") from error

@@ -1,9 +1,10 @@
 """The forms of a report. Reports call these by name, and so import nothing that presents."""
 
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
-from faircover.reporting import markup, notebook, terminal
+from faircover.reporting import formats
 from faircover.reporting.blocks import Block
 from faircover.results import Report
 
@@ -13,36 +14,35 @@ if TYPE_CHECKING:
     from faircover.files.outputs import OutFolder
 
 
+def _view(report: Report) -> ModuleType:
+    return import_module(f"{__package__}.views.{report.view}")
+
+
 def blocks_of(report: Report) -> list[Block]:
     """Paragraphs and tables, in reading order."""
-    blocks: list[Block] = import_module(f"{__package__}.views.{report.view}").blocks(report)
+    blocks: list[Block] = _view(report).blocks(report)
     return blocks
 
 
 def as_text(report: Report) -> str:
-    return terminal.to_text(blocks_of(report))
+    return formats.to_text(blocks_of(report))
 
 
 def for_notebook(report: Report) -> str:
-    return notebook.to_html(blocks_of(report))
+    return formats.to_html(blocks_of(report))
 
 
 def as_markdown(report: "StudyReport") -> str:
-    from faircover.reporting.views import study
-
-    return markup.to_markdown(study.blocks(report, wide=True))
+    return formats.to_markdown(_view(report).blocks(report, wide=True))
 
 
 def as_latex(report: "StudyReport") -> str:
-    from faircover.reporting.views import study
-
-    return markup.to_latex(study.blocks(report, wide=True))
+    return formats.to_latex(_view(report).blocks(report, wide=True))
 
 
 def as_paper_latex(report: "StudyReport") -> str:
-    from faircover.reporting.views import study
-
-    return markup.to_latex([*study.paper_tables(report.results), study.PAPER_LEGEND])
+    study = _view(report)
+    return formats.to_latex([*study.paper_tables(report.results), study.PAPER_LEGEND])
 
 
 def as_folder(report: "StudyReport", folder: "OutFolder", progress: "Progress") -> None:

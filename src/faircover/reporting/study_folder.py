@@ -5,8 +5,8 @@ import re
 from faircover.core.interfaces.backend import Progress
 from faircover.experiments.studies.report import StudyReport
 from faircover.files.outputs import REPORT, OutFolder
-from faircover.reporting.plots.catalogue import StudyFigure, study_figures
-from faircover.reporting.plots.export import save
+from faircover.reporting.plots.canvas import save
+from faircover.reporting.plots.study import StudyFigure, study_figures
 from faircover.reporting.spreadsheet import write_records
 from faircover.storage.document import write_document
 

@@ -12,9 +12,8 @@ from faircover.core.registry import resolve
 from faircover.experiments.studies.diagnostics import diagnose
 from faircover.inputs.assemble import labelled_rows
 from faircover.reporting.allowance import allowed_range
-from faircover.reporting.plots import fonts
-from faircover.reporting.plots.calibration_size import coverage_laws
-from faircover.reporting.plots.group_coverage import bounds_are_promised, upper_bounds
+from faircover.reporting.plots import canvas
+from faircover.reporting.plots.study import bounds_are_promised, coverage_laws, upper_bounds
 
 
 def drawn(figure):
@@ -108,8 +107,8 @@ def test_the_allowed_range_follows_the_metric():
 
 
 def test_a_character_that_no_font_has_is_spelled_out(monkeypatch):
-    monkeypatch.setattr(fonts, "_family_with", lambda character: character == "é")
-    assert fonts.legible("é東") == "é\\u6771"
+    monkeypatch.setattr(canvas, "_family_with", lambda character: character == "é")
+    assert canvas.legible("é東") == "é\\u6771"
 
 
 def test_bad_requests_name_the_choices(study_report, audit_of, tmp_path):

@@ -1,15 +1,19 @@
 """The pages of ``audit`` and ``run``."""
 
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from faircover.auditing.report import AuditReport
 from faircover.auditing.verdict import INCONCLUSIVE, PASS
-from faircover.core.warnings import warnings_in
+from faircover.core.rates.contrast import ROUNDING
 from faircover.core.wording import figure, span
 from faircover.experiments.reports import RunReport
+from faircover.reporting.allowance import allowed_range, comparison_name
 from faircover.reporting.blocks import Table
 from faircover.reporting.pages import findings
-from faircover.reporting.pages.charts import coverage_chart, rate_charts
-from faircover.reporting.pages.parts import Facts, Page, Part, Section
-from faircover.reporting.pages.people import Outcomes, opening, people_section
+from faircover.reporting.pages.findings import Words
+from faircover.reporting.pages.parts import Chart, Estimate, Facts, Page, Part, Section
 from faircover.reporting.pages.withholding import is_withheld
 from faircover.reporting.views.audit import everyone, gate_table, metric_table, share
 from faircover.reporting.views.run import (
@@ -27,9 +31,10 @@ POOL_ASSUMPTION = (
     "The promises hold for rows drawn in that way, and say nothing of a later or different "
     "population. The splits share that pool, so intervals come from its counts."
 )
+MOST_CHARTS = 40
 
 
-def audit_page(report: AuditReport, outcomes: Outcomes) -> Page:
+def audit_page(report: AuditReport, words: Words) -> Page:
     assumption = (
         "The rows are taken to be independent draws from the population in question, with true "
         "labels and groups, and to have played no part in training, tuning or calibration. An "
@@ -38,23 +43,21 @@ def audit_page(report: AuditReport, outcomes: Outcomes) -> Page:
     )
     target = report.predictor and round(1 - report.predictor["alpha"], 10)
     coverage = Section("Coverage and set size", _coverage_parts(report, target))
-    words = [outcomes.words[label] for label in report.classes]
-    rule = cutoff_blocks(report.predictor or {}, report.classes, words)
+    rule = cutoff_blocks(report.predictor or {}, report.classes, [words[k] for k in report.classes])
     return Page(
         "Audit of decisions" if len(report.classes) == 2 else "Audit of prediction sets",
         _colour(report),
-        findings.headline(report, outcomes),
+        findings.headline(report, words),
         [
-            *opening(report, outcomes),
-            *findings.binding(report, outcomes),
+            *findings.opening(report, words),
+            *findings.binding(report, words),
             *_sets(report, len(report.classes) > 2),
         ],
         [
-            people_section(report, outcomes),
-            *findings.sections(report, outcomes),
+            findings.people_section(report, words),
+            *findings.sections(report, words),
             *([Section("The rule", rule)] if rule else []),
         ],
-        warnings_in(report.to_dict()),
         [assumption, _measured(report), *_predictor(report)],
         [*_rate_sections(report), coverage],
     )
@@ -65,7 +68,7 @@ def _colour(report: AuditReport) -> str | None:
     return INCONCLUSIVE if report.verdict == PASS and report.hollow else report.verdict
 
 
-def run_page(report: RunReport, outcomes: Outcomes) -> Page:
+def run_page(report: RunReport, words: Words) -> Page:
     gaps: list[Part] = [
         gap_table(report),
         "'Shuffled' is the gap when groups are dealt out at random: a gap below its 95th "
@@ -76,9 +79,9 @@ def run_page(report: RunReport, outcomes: Outcomes) -> Page:
     return Page(
         f"{report.model} on {report.dataset}, calibrated with {report.strategy}",
         _colour(report),
-        findings.headline(report, outcomes) if report.verdict else _coverage_headline(report),
+        findings.headline(report, words) if report.verdict else _coverage_headline(report),
         [
-            *findings.binding(report, outcomes),
+            *findings.binding(report, words),
             *_sets(report, True),
             f"The promise: {report.promise}",
             *counted_gaps(report),
@@ -87,11 +90,10 @@ def run_page(report: RunReport, outcomes: Outcomes) -> Page:
             *_rate_sections(report),
             Section("Coverage and set size", _coverage_parts(report, round(1 - report.alpha, 10))),
             Section("Empty, full and referred sets", set_tables(report)),
-            *([people_section(report, outcomes)] if len(report.classes) == 2 else []),
+            *([findings.people_section(report, words)] if len(report.classes) == 2 else []),
             Section("Gaps against noise", gaps),
             Section("The model's single predictions", [top_label_table(report)]),
         ],
-        warnings_in(report.to_dict()),
         [*introduction(report).splitlines(), POOL_ASSUMPTION, _measured(report)],
     )
 
@@ -209,3 +211,65 @@ def _measured(report: AuditReport) -> Facts:
             ("confidence", f"{100 * report.confidence:.10g}%"),
         ],
     )
+
+
+def rate_charts(report: AuditReport, metric: str) -> list[Part]:
+    """A chart for each label and cell, the widest gap first, all on one axis."""
+    comparisons = sorted(report.metrics[metric]["comparisons"], key=_width, reverse=True)
+    shown, closeness = comparisons[:MOST_CHARTS], report.metrics[metric]["closeness"]
+    estimates = [
+        [Estimate(name, c["rows"], c["rate"], c["interval"]) for name, c in entry["groups"].items()]
+        for entry in shown
+    ]
+    ends = _axis([estimate for by_group in estimates for estimate in by_group], 0.0, 1.0)
+    parts: list[Part] = [
+        Chart(
+            _title(entry, closeness, "ratio" in report.metrics[metric]),
+            ["group", "rows", "rate", report.interval_name],
+            by_group,
+            ends,
+            None if is_withheld(entry["gap"]) else allowed_range(metric, entry, closeness),
+        )
+        for entry, by_group in zip(shown, estimates, strict=True)
+    ]
+    if len(comparisons) > len(shown):
+        parts.append(f"The other {len(comparisons) - len(shown):,} have gaps no wider than these.")
+    return parts
+
+
+def coverage_chart(report: AuditReport, target: float | None) -> Chart:
+    estimates = [
+        Estimate(name, group["labelled_rows"], group["coverage"], group["coverage_interval"])
+        for name, group in report.groups.items()
+    ]
+    title = "Coverage" + ("" if target is None else f"; the dashed line is the target, {target:g}")
+    header = ["group", "rows", "coverage", report.interval_name]
+    ends = _axis(estimates, min(0.95, target or 1.0) - 0.01, 1.0)
+    return Chart(title, header, estimates, ends, target=target)
+
+
+def _width(comparison: Mapping[str, Any]) -> float:
+    """An undefined gap comes first, since it is what keeps a metric from passing."""
+    gap = comparison["gap"]
+    return math.inf if gap is None or is_withheld(gap) else float(gap)
+
+
+def _title(comparison: Mapping[str, Any], closeness: float | None, ratio: bool) -> str:
+    gap, name = comparison["gap"], comparison_name(comparison)
+    title = (
+        f"{name}: ratio {figure(1 - gap)}"
+        if ratio and gap is not None
+        else f"{name}: gap {figure(gap)}"
+    )
+    if closeness is None or gap is None or is_withheld(gap):
+        return title
+    beyond = gap > closeness + ROUNDING
+    if ratio:
+        return f"{title}, {'below' if beyond else 'at least'} {1 - closeness:.10g} on these rows"
+    return f"{title}, {'above' if beyond else 'within'} {closeness:g} on these rows"
+
+
+def _axis(estimates: Sequence[Estimate], *points: float) -> tuple[float, float]:
+    """The tenths that enclose the intervals and ``points``."""
+    ends = [*points, *(end for e in estimates if e.is_drawn for end in e.interval)]
+    return math.floor(10 * min(ends)) / 10, math.ceil(10 * max(ends)) / 10

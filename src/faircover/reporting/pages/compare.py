@@ -1,14 +1,12 @@
 """The page of ``compare``."""
 
 from faircover.core.rates.contrast import ROUNDING
-from faircover.core.warnings import warnings_in
 from faircover.core.wording import figure
 from faircover.experiments.reports import CompareReport
 from faircover.reporting.blocks import Table
 from faircover.reporting.pages.parts import Facts, Page, Picture, Section
 from faircover.reporting.pages.withholding import is_withheld
-from faircover.reporting.plots.size_by_rows import size_by_rows
-from faircover.reporting.plots.tradeoff import tradeoff
+from faircover.reporting.plots.compare import size_by_rows, tradeoff
 from faircover.reporting.views.audit import share
 from faircover.reporting.views.compare import (
     advice,
@@ -44,7 +42,6 @@ def compare_page(report: CompareReport) -> Page:
                 [_group_gaps(report), _sets_by_group(report)],
             ),
         ],
-        warnings_in(report.to_dict()),
         [
             introduction(report),
             "The model is taken not to have been trained or tuned on these rows. Each promise "

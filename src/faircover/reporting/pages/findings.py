@@ -1,20 +1,23 @@
-"""An audit's verdict for a reader with no statistics: what was tested, what was not, what next."""
+"""An audit for a reader with no statistics: what happened to people, what was tested, what next."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from faircover.auditing.conclusion import rests_on, why_no_pass
 from faircover.auditing.report import AuditReport
 from faircover.auditing.verdict import FAIL, INCONCLUSIVE, PASS, POWER
-from faircover.core.errors import PluginError
+from faircover.core.data.columns import as_text, fold
+from faircover.core.errors import PluginError, require
 from faircover.core.registry import registry
 from faircover.core.registry.options import parse_spec
 from faircover.core.wording import listed, percent
 from faircover.reporting.blocks import Table
-from faircover.reporting.pages.parts import Points, Section
-from faircover.reporting.pages.people import Outcomes
+from faircover.reporting.pages.parts import Bars, Part, Points, Section
 from faircover.reporting.pages.withholding import is_withheld
-from faircover.reporting.views.audit import is_about
+from faircover.reporting.views.audit import everyone, is_about
+
+Words = Mapping[str, str]
+"""The reader's word for each decision, such as "approved" for the class 1."""
 
 _GATES = {
     "coverage": "Enough cases are decided rightly, or referred with their true outcome still open",
@@ -22,9 +25,10 @@ _GATES = {
 }
 _RESULTS = {PASS: "met", FAIL: "not met", INCONCLUSIVE: "cannot tell", None: "no limit set"}
 _BLIND = "This check counts a referral as that decision, and so cannot say who really gets it."
+_MOST_DECISIONS = 6
 
 
-def headline(report: AuditReport, outcomes: Outcomes) -> str:
+def headline(report: AuditReport, words: Words) -> str:
     if report.verdict == PASS and report.hollow:
         return f"Pass in name only: it rests on {rests_on(report.hollow[-1:])}"
     if report.verdict == INCONCLUSIVE and report.doubts:
@@ -37,9 +41,7 @@ def headline(report: AuditReport, outcomes: Outcomes) -> str:
         )
     claim = "every limit is met" if report.gates else "the gap between groups is within the limit"
     left_out = len(report.classes) == 2 and True not in _judged_by_label(report)
-    caveat = (
-        f". How often each group is {outcomes.words[report.positive_labels[-1]]} was not tested"
-    )
+    caveat = f". How often each group is {words[report.positive_labels[-1]]} was not tested"
     return {
         PASS: f"Pass: {claim}" + caveat * left_out,
         FAIL: "Fail: the gap between groups is above the limit",
@@ -57,25 +59,25 @@ def meaning(metric: str) -> str:
     return summary.partition(";")[0].rstrip(".") or metric  # what follows is about its options
 
 
-def binding(report: AuditReport, outcomes: Outcomes) -> list[str]:
+def binding(report: AuditReport, words: Words) -> list[str]:
     """The one check that settles the verdict, or that is nearest to its limit."""
     if report.binding is None:
         return []
-    asks, measured, limit, _ = _check(report, report.binding, outcomes)
+    asks, measured, limit, _ = _check(report, report.binding, words)
     entry = (report.gates | report.metrics)[report.binding]
-    opening = {
+    lead = {
         PASS: "Nearest to its limit"
         if len(report.gates | report.metrics) > 1
         else "Tested and met",
         FAIL: "Not met",
         INCONCLUSIVE: "Not settled",
     }[entry["verdict"]]
-    text = f"{opening}: “{asks}”. Measured: {measured}. The limit is {limit}."
+    text = f"{lead}: “{asks}”. Measured: {measured}. The limit is {limit}."
     return [text + (f" {_BLIND}" if _counts_referrals(report, entry) else "")]
 
 
-def sections(report: AuditReport, outcomes: Outcomes) -> list[Section]:
-    checks = (_check(report, name, outcomes) for name in report.metrics | report.gates)
+def sections(report: AuditReport, words: Words) -> list[Section]:
+    checks = (_check(report, name, words) for name in report.metrics | report.gates)
     rows = [[result, *others] for *others, result in checks]
     table = Table("Checks", ["result", "what was asked", "measured", "limit"], rows, (0, 1, 2, 3))
     chance = (
@@ -84,7 +86,7 @@ def sections(report: AuditReport, outcomes: Outcomes) -> list[Section]:
     )
     return [
         Section("What was tested", [table, chance] if rows else ["Nothing: no check was named."]),
-        Section("What was not tested", [Points(list(_untested(report, outcomes)))]),
+        Section("What was not tested", [Points(list(_untested(report, words)))]),
         Section("What to do next", [Points(list(_next_steps(report)))]),
     ]
 
@@ -94,7 +96,7 @@ def _counts_referrals(report: AuditReport, entry: Mapping[str, Any]) -> bool:
     return bool(inclusion and len(report.classes) == 2 and report.full_share)
 
 
-def _check(report: AuditReport, name: str, outcomes: Outcomes) -> list[str]:
+def _check(report: AuditReport, name: str, words: Words) -> list[str]:
     """What was asked, what was measured, the limit and the result."""
     if name in report.gates:
         entry = report.gates[name]
@@ -109,7 +111,7 @@ def _check(report: AuditReport, name: str, outcomes: Outcomes) -> list[str]:
         ]
     entry = report.metrics[name]
     limit = "none" if entry["closeness"] is None else _apart(entry, entry["closeness"], limit=True)
-    return [meaning(name), _measured(report, entry, outcomes), limit, _RESULTS[entry["verdict"]]]
+    return [meaning(name), _measured(report, entry, words), limit, _RESULTS[entry["verdict"]]]
 
 
 def _apart(entry: Mapping[str, Any], gap: float, limit: bool = False) -> str:
@@ -120,7 +122,7 @@ def _apart(entry: Mapping[str, Any], gap: float, limit: bool = False) -> str:
     return f"a difference of {most}{number}{'' if quantity else ' points'}"
 
 
-def _measured(report: AuditReport, entry: Mapping[str, Any], outcomes: Outcomes) -> str:
+def _measured(report: AuditReport, entry: Mapping[str, Any], words: Words) -> str:
     if (pair := entry["failing"] or entry["worst"]) is None:
         if is_withheld(entry["gap"]):
             return "withheld, since it would give away the figure of a few cases"
@@ -130,7 +132,7 @@ def _measured(report: AuditReport, entry: Mapping[str, Any], outcomes: Outcomes)
     form = ".2f" if entry["measures"] == "quantity" else ".1%"
     subject = ""
     if pair["label"] is not None:
-        word = outcomes.words[pair["label"]]
+        word = words[pair["label"]]
         subject = f"{word} or referred, " if _counts_referrals(report, entry) else f"{word}, "
         subject = (
             f"{pair['label']} left open, "
@@ -154,14 +156,12 @@ def _judged_by_label(report: AuditReport) -> set[bool]:
     }
 
 
-def _untested(report: AuditReport, outcomes: Outcomes) -> Iterator[str]:
+def _untested(report: AuditReport, words: Words) -> Iterator[str]:
     judged = [entry for entry in report.metrics.values() if entry["verdict"]]
     by_label = _judged_by_label(report)
     if True not in by_label:
         word = (
-            outcomes.words[report.positive_labels[-1]]
-            if len(report.classes) == 2
-            else "given each decision"
+            words[report.positive_labels[-1]] if len(report.classes) == 2 else "given each decision"
         )
         yield f"Whether the groups are {word} equally often."
     if False not in by_label:
@@ -172,7 +172,7 @@ def _untested(report: AuditReport, outcomes: Outcomes) -> Iterator[str]:
         if gate not in report.gates:
             yield f"Whether too many cases {text} overall: no limit was set."
     if report.scope():
-        yield f"Outcomes other than {listed([outcomes.words[k] for k in report.positive_labels])}."
+        yield f"Outcomes other than {listed([words[k] for k in report.positive_labels])}."
     columns = " and ".join(report.group_columns) or "the one given"
     yield f"Any grouping other than by {columns}" + (
         ", and combinations of those." if report.separately else "."
@@ -220,3 +220,109 @@ def _next_steps(report: AuditReport) -> Iterator[str]:
     if report.verdict == PASS and not report.hollow:
         yield "Decide whether what was not tested matters for this use."
         yield "Keep watching: this result holds only while new cases are like these."
+
+
+def decision_words(classes: Sequence[str], given: Mapping[Any, str] | None) -> Words:
+    known = {fold(name): name for name in classes}
+    words = {name: f"decided {name}" for name in classes}
+    for key, word in (given or {}).items():
+        name = known.get(fold(as_text(key) or ""))
+        require(name, f"outcomes= names {key!r}, and the classes are {listed(classes)}")
+        words[str(name)] = str(word)
+    return words
+
+
+def opening(report: AuditReport, words: Words) -> list[str]:
+    """For two classes: who gets the favoured decision, and who is referred, how often."""
+    groups = {name: group for name, group in report.groups.items() if _is_shown(group)}
+    if len(report.classes) != 2 or len(groups) < 2:
+        return []
+    label = report.positive_labels[-1]
+    word = words[label]
+    favoured = {name: group["decisions"][label] for name, group in groups.items()}
+    referred = {name: group["referral_share"] for name, group in groups.items()}
+    return [
+        f"{word[:1].upper()}{word[1:]}: {_ends(report, favoured, ratio=True)}",
+        f"Referred to a person: {_ends(report, referred, ratio=False)}",
+    ]
+
+
+def _is_shown(group: Mapping[str, Any]) -> bool:
+    return bool(group["rows"]) and not is_withheld(group["referral_share"])
+
+
+def _ends(report: AuditReport, shares: Mapping[str, float], ratio: bool) -> str:
+    """The lowest and the highest share. Attributes that are taken separately are not mixed."""
+    families: dict[str, list[str]] = {}
+    for name in shares:
+        families.setdefault(name.partition("=")[0] * report.separately, []).append(name)
+    texts = []
+    for names in families.values():
+        low, high = (pick(names, key=shares.__getitem__) for pick in (min, max))
+        if low == high:
+            texts.append(
+                f"{shares[low]:.1%} {f'of {low}' if len(names) == 1 else 'in every group'}."
+            )
+            continue
+        ends = [f"{shares[name]:.1%} of {name}" for name in (low, high)]
+        texts.append(("{} and {}." if len(names) == 2 else "from {} to {}.").format(*ends))
+        texts += [f"The lower share is {shares[low] / shares[high]:.2f} of the higher."] * ratio
+    return " ".join(text[:1].upper() + text[1:] if n else text for n, text in enumerate(texts))
+
+
+def people_section(report: AuditReport, words: Words) -> Section:
+    two = len(report.classes) == 2
+    labels = report.classes[::-1] if two else report.classes
+    each = labels if len(labels) <= _MOST_DECISIONS else []
+    names = [words[label] for label in each] or ["decided"]
+    rows, bars = [], []
+    for name, group in everyone(report):
+        referred = group["referral_share"]
+        shares = [group["decisions"][label] for label in each] or [1 - (referred or 0)]
+        counts = (_counted(share, group["rows"]) for share in (*shares, referred))
+        rows.append([name, f"{group['rows']:,}", *counts])
+        bars += [(name, [shares[0], referred, shares[1]])] if two and _is_shown(group) else []
+    parts: list[Part] = [
+        "A case is decided automatically when one outcome alone is plausible. Otherwise it is "
+        "referred to a person.",
+        Table("Decisions", ["group", "cases", *names, "referred"], rows),
+    ]
+    parts += [Bars([names[0], "referred", names[1]], bars)] if two else []
+    return Section("What happened to people", parts + _errors(report, words, each))
+
+
+def _errors(report: AuditReport, words: Words, labels: Sequence[str]) -> list[Part]:
+    if not report.labelled_rows:
+        return ["The true outcomes are not known here, so wrong decisions could not be counted."]
+    rows = []
+    for name, group in everyone(report):
+        pairs = [
+            ((group["decided_error"][label] or 0) * count, count)
+            for label, count in group["decided_with_label"].items()
+        ]
+        by_label = dict(zip(report.classes, pairs, strict=True))
+        overall = group["all_decided"]["wrong"], group["all_decided"]["rows"]
+        shares = [*map(group["decisions"].__getitem__, labels), any(group["decisions"].values())]
+        cells = zip([*map(by_label.__getitem__, labels), overall], shares, strict=True)
+        rows.append([name, *(_wrong(wrong, n, bool(share)) for (wrong, n), share in cells)])
+    header = ["group", *(f"{words[label]} wrongly" for label in labels), "all decisions"]
+    note = (
+        f"Only the {report.labelled_rows:,} cases whose true outcome is known are counted in this "
+        "table. They may not be typical."
+    )
+    table = Table("Automatic decisions that were wrong", header, rows)
+    return [table, note] if report.labelled_rows < report.rows else [table]
+
+
+def _counted(share: float | None, rows: int) -> str:
+    if is_withheld(share):
+        return f"{share}"
+    return "none" if share is None or not rows else f"{round(share * rows):,} ({share:.1%})"
+
+
+def _wrong(wrong: float, count: int, decided: bool) -> str:
+    if is_withheld(count):
+        return f"{count}"
+    if count:
+        return f"{round(wrong):,} of {count:,} ({wrong / count:.1%})"
+    return "outcomes unknown" if decided else "none decided"

@@ -1,11 +1,10 @@
 """The page of ``monitor``."""
 
 from faircover.auditing.verdict import FAIL, INCONCLUSIVE
-from faircover.core.warnings import warnings_in
 from faircover.monitoring.report import MonitorReport
 from faircover.reporting.blocks import Table
+from faircover.reporting.pages.findings import Words
 from faircover.reporting.pages.parts import Facts, Page, Picture, Points, Section
-from faircover.reporting.pages.people import Outcomes
 from faircover.reporting.plots.trends import trends
 from faircover.reporting.views import monitor as view
 from faircover.reporting.views.audit import share
@@ -20,8 +19,8 @@ _NEXT = [
 ]
 
 
-def monitor_page(report: MonitorReport, outcomes: Outcomes) -> Page:
-    words, first, last = outcomes.words, report.periods[0]["name"], report.periods[-1]["name"]
+def monitor_page(report: MonitorReport, words: Words) -> Page:
+    first, last = report.periods[0]["name"], report.periods[-1]["name"]
     picture = Picture.of(trends(report, words), trends(report, words, narrow=True))
     alarms = [f"Raised in {alarm['period']}: {alarm['text']}" for alarm in report.alarms]
     return Page(
@@ -35,9 +34,8 @@ def monitor_page(report: MonitorReport, outcomes: Outcomes) -> Page:
             Section(
                 "What is watched", [view.check_table(report), *view.labelled_tables(report, words)]
             ),
-            Section("Figures", [_latest(report, outcomes), view.period_table(report)]),
+            Section("Figures", [_latest(report, words), view.period_table(report)]),
         ],
-        warnings_in(report.to_dict()),
         [
             "Rows are taken to be independent, also from one period to the next. A default floor "
             "on coverage lies below the target, since one calibration's true coverage does so "
@@ -47,7 +45,7 @@ def monitor_page(report: MonitorReport, outcomes: Outcomes) -> Page:
     )
 
 
-def _latest(report: MonitorReport, outcomes: Outcomes) -> Table:
+def _latest(report: MonitorReport, words: Words) -> Table:
     period, labels = report.periods[-1], report.classes[::-1] if len(report.classes) == 2 else []
     keys = {
         "referred": "referral_share",
@@ -58,14 +56,14 @@ def _latest(report: MonitorReport, outcomes: Outcomes) -> Table:
     rows = [
         [
             name,
-            f"{own['rows']:,}",
-            *(share(own["decisions"][k]) for k in labels),
-            *(share(own[key]) for key in keys.values()),
+            f"{group['rows']:,}",
+            *(share(group["decisions"][k]) for k in labels),
+            *(share(group[key]) for key in keys.values()),
         ]
-        for name, own in period["groups"].items()
+        for name, group in period["groups"].items()
     ]
     return Table(
         f"Each group in {period['name']}",
-        ["group", "cases", *map(outcomes.words.__getitem__, labels), *keys],
+        ["group", "cases", *map(words.__getitem__, labels), *keys],
         rows,
     )

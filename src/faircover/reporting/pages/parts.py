@@ -56,7 +56,7 @@ class Picture:
 
     @classmethod
     def of(cls, figure: "Figure", narrow: "Figure | None" = None) -> Self:
-        from faircover.reporting.plots.export import to_svg  # an audit's page needs no matplotlib
+        from faircover.reporting.plots.canvas import to_svg  # an audit's page needs no matplotlib
 
         def encoded(plot: "Figure") -> str:
             return b64encode(to_svg(plot)).decode()
@@ -109,6 +109,6 @@ class Page:
     headline: str
     summary: Sequence[str]
     sections: Sequence[Section]
-    warnings: Sequence[str]
     basis: Sequence[Part]
     details: Sequence[Section] = ()
+    warnings: Sequence[str] = ()

@@ -3,13 +3,12 @@
 import json
 from typing import Any
 
-from faircover.core.warnings import warnings_in
 from faircover.experiments.studies.report import StudyReport
 from faircover.experiments.studies.slices import Result, grouped, result_name, varying
 from faircover.reporting.pages.audit import POOL_ASSUMPTION
 from faircover.reporting.pages.parts import Facts, Page, Part, Picture, Section
 from faircover.reporting.pages.withholding import is_withheld
-from faircover.reporting.plots.catalogue import study_figures
+from faircover.reporting.plots.study import study_figures
 from faircover.reporting.views.study import LEGEND, PAPER_LEGEND, introduction, study_tables
 
 
@@ -36,7 +35,6 @@ def study_page(report: StudyReport) -> Page:
             *map(_widest, by_dataset),
         ],
         sections,
-        warnings_in(report.to_dict()),
         [
             POOL_ASSUMPTION,
             Facts("What each strategy promises", list(promises.items())),

@@ -97,11 +97,11 @@ class Withholding:
     def notes(self) -> list[str]:
         if not (self.groups or self.parts):
             return []
-        whom = f" That goes for {listed(list(self.groups))}." * bool(self.groups)
+        named = f" That goes for {listed(list(self.groups))}." * bool(self.groups)
         totals = " Totals leave such a group out." * self.recounted
         return [
             f"Figures of fewer than {FEWEST_SHOWN} cases are withheld, and so are those from which "
-            f"they could be worked out.{whom}{totals} Any verdict counts every case."
+            f"they could be worked out.{named}{totals} Any verdict counts every case."
         ]
 
     def _result(self, content: Content) -> set[str]:
@@ -113,8 +113,8 @@ class Withholding:
             if _ERRORS[0] in group:
                 group["all_decided"] = _all_decided(group)
             if name in hidden | unlabelled:
-                own = group.keys() - {"rows", "labelled_rows"} if name in hidden else _OF_LABELS
-                _withhold(group, own)
+                keys = group.keys() - {"rows", "labelled_rows"} if name in hidden else _OF_LABELS
+                _withhold(group, keys)
         affected = hidden | unlabelled
         self._errors(content, cells | affected)
         if affected or cells:
@@ -140,7 +140,9 @@ class Withholding:
         """Returns the groups of which some cell is withheld."""
         entries = content["metrics"].values() if "metrics" in content else []
         every = [comparison for entry in entries for comparison in entry["comparisons"]]
-        closed = {name: _closed_cells(every, name, own) for name, own in content["groups"].items()}
+        closed = {
+            name: _closed_cells(every, name, group) for name, group in content["groups"].items()
+        }
         for entry in entries:
             affected = set()
             for comparison in entry["comparisons"]:
@@ -183,8 +185,8 @@ class Withholding:
         shown = [group for name, group in groups.items() if name not in hidden]
         labelled = [group for name, group in groups.items() if name not in affected]
         for key in _MEANS:
-            own, rows = (labelled, "labelled_rows") if key == "coverage" else (shown, "rows")
-            content[key] = _mean([(group[key], group[rows]) for group in own])
+            members, rows = (labelled, "labelled_rows") if key == "coverage" else (shown, "rows")
+            content[key] = _mean([(group[key], group[rows]) for group in members])
         for label in content.get("decisions", ()):
             content["decisions"][label] = _mean([(g["decisions"][label], g["rows"]) for g in shown])
         if "labelled_rows" in content:
@@ -213,12 +215,12 @@ class Withholding:
                 alarm["text"] = (
                     f"Since about {alarm['since']}, {alarm['check']} is beyond its limit."
                 )
-        for name, own in content["labelled"].items():
+        for name, labelled in content["labelled"].items():
             periods = [p["groups"][name] for p in content["periods"] if p["groups"][name]["rows"]]
             shares = [[*group["decisions"].values(), group["referral_share"]] for group in periods]
             counts = np.dot([group["rows"] for group in periods], np.array(shares, float))
             if name in self.groups or any(map(is_small, np.atleast_1d(counts).round())):
-                _withhold(own, ["decided", "referred"])
+                _withhold(labelled, ["decided", "referred"])
 
 
 def is_withheld(value: Any) -> bool:

@@ -11,7 +11,6 @@ from faircover.auditing.report import AuditReport
 from faircover.core.errors import require
 from faircover.reporting.allowance import allowed_range, comparison_name
 from faircover.reporting.plots import canvas
-from faircover.reporting.plots.intervals import ESTIMATE, draw_estimates
 
 MOST_PANELS = 24
 
@@ -36,13 +35,13 @@ def rates(report: AuditReport, metric: str | None = None) -> Figure:
     height = max(0.5, canvas.ROW_HEIGHT * max(len(entry["groups"]) for entry in shown))
     figure, all_axes = canvas.panels([comparison_name(entry) for entry in shown], height)
     band: dict[str, Any] = {"facecolor": canvas.SHADE, "edgecolor": "none"}
-    legend: dict[str, Artist] = {f"rate, {report.interval_name}": Line2D([], [], **ESTIMATE)}
+    legend: dict[str, Artist] = {f"rate, {report.interval_name}": Line2D([], [], **canvas.ESTIMATE)}
     for axes, comparison in zip(all_axes, shown, strict=True):
         groups = comparison["groups"]
         if allowed := allowed_range(metric, comparison, closeness):
             axes.axvspan(*allowed, **band)
             legend[f"the spread that c = {closeness:g} allows"] = Patch(**band)
-        draw_estimates(axes, [(cell["rate"], cell["interval"]) for cell in groups.values()])
+        canvas.draw_estimates(axes, [(cell["rate"], cell["interval"]) for cell in groups.values()])
         canvas.name_rows(axes, list(groups))
     canvas.label_bottom(all_axes, "rate")
     return canvas.finish(figure, title, legend)

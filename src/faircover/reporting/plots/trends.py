@@ -24,31 +24,30 @@ def trends(
     """
     periods, names = report.periods, [period["name"] for period in report.periods]
     shares: dict[str, tuple[str, Callable[[Any], Any]]] = {
-        "coverage": ("Coverage", lambda own: own["coverage"]),
-        "referral_share": ("Referred", lambda own: own["referral_share"]),
+        "coverage": ("Coverage", lambda figures: figures["coverage"]),
+        "referral_share": ("Referred", lambda figures: figures["referral_share"]),
     }
     if len(report.classes) == 2:
         second = report.classes[1]
         word = words[second] if words else f"decided {second}"
-        shares["decisions"] = word[:1].upper() + word[1:], lambda own: own["decisions"][second]
+        shares["decisions"] = (
+            word[:1].upper() + word[1:],
+            lambda figures: figures["decisions"][second],
+        )
     gaps = {c["name"]: c for c in report.checks if c["figure"] in ("gap", "ratio")}
     titles = [title for title, _ in shares.values()] + [
         f"{n} {c['figure']}" for n, c in gaps.items()
     ]
-    width = canvas.NARROW if narrow else canvas.WIDTH
-    figure, panels = canvas.panels(
-        titles, 1.7, share_y=False, width=width, columns=1 if narrow else 2
-    )
+    figure, panels = canvas.panels(titles, 1.7, share_y=False, narrow=narrow)
     sizes = {name: sum(p["groups"][name]["rows"] for p in periods) for name in periods[0]["groups"]}
     groups = sorted(sorted(sizes, key=lambda name: -sizes[name])[:_MOST_GROUPS])
     whole: dict[str, Any] = {"color": canvas.INK, "linewidth": 1.8, "marker": ".", "markersize": 4}
-    limit: dict[str, Any] = {"color": canvas.INK, "linestyle": "--", "linewidth": 1}
     legend: dict[str, Artist] = {
         "all cases": Line2D([], [], **whole),
-        "limit": Line2D([], [], **limit),
+        "limit": Line2D([], [], **canvas.DASHED),
     }
     for axes, key in zip(panels, [*shares, *gaps], strict=True):
-        own = [c for c in report.checks if key in (c["figure"], c["name"])]
+        checks = [c for c in report.checks if key in (c["figure"], c["name"])]
         flip = key in gaps and gaps[key]["figure"] == "ratio"
         if key in shares:
             value = shares[key][1]
@@ -67,11 +66,11 @@ def trends(
             axes.text(
                 0.5, 0.75, "nothing to count yet", transform=axes.transAxes, ha="center", fontsize=9
             )
-        for check in own:
+        for check in checks:
             if check["group"] is None:
-                axes.axhline(1 - check["limit"] if flip else check["limit"], **limit)
+                axes.axhline(1 - check["limit"] if flip else check["limit"], **canvas.DASHED)
         for alarm in report.alarms:
-            if alarm["check"] in [check["name"] for check in own]:
+            if alarm["check"] in [check["name"] for check in checks]:
                 ends = names.index(alarm["since"]) - 0.5, names.index(alarm["period"]) + 0.5
                 axes.axvspan(*ends, facecolor=canvas.SHADE, edgecolor="none")
                 legend["from a fault's start to its alarm"] = Patch(facecolor=canvas.SHADE)

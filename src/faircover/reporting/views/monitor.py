@@ -98,8 +98,8 @@ def labelled_tables(report: MonitorReport, words: Mapping[str, str] | None = Non
         return []
     labels = report.classes[::-1] if len(report.classes) <= 6 else []
     rows = [
-        [name, *(share(own["decided"][label]) for label in labels), share(own["referred"])]
-        for name, own in report.labelled.items()
+        [name, *(share(group["decided"][label]) for label in labels), share(group["referred"])]
+        for name, group in report.labelled.items()
     ]
     header = ["group", *(words[k] if words else f"decided {k}" for k in labels), "referred"]
     return [Table("The share of cases whose true outcome is known", header, rows)]

@@ -193,8 +193,8 @@ def _group_table(title: str, results: Sequence[Result], keys: Sequence[str]) -> 
     figures = [_Figure("coverage", "coverage", 100, 1), _Figure("mean_size", "set size", 1, 2)]
     figures += _SHARES
     rows = [
-        [*own, name, f"{group['rows']:,}", *(figure.text(group, "", "") for figure in figures)]
-        for own, result in zip(names, results, strict=True)
+        [*naming, name, f"{group['rows']:,}", *(figure.text(group, "", "") for figure in figures)]
+        for naming, result in zip(names, results, strict=True)
         for name, group in result["groups"].items()
     ]
     titles = ["rows", *(figure.title for figure in figures)]

@@ -43,10 +43,10 @@ def cutoff_blocks(
     if not (cutoffs := rule.get("cutoffs")):
         return []
     first, second = names or [f"decided {label}" for label in classes]
-    values = [value for own in cutoffs.values() for value in own.values() if value is not None]
+    values = [value for pair in cutoffs.values() for value in pair.values() if value is not None]
     rows = [
-        [group, *("never" if own[side] is None else f"{own[side]:.7g}" for side in own)]
-        for group, own in cutoffs.items()
+        [group, *("never" if pair[side] is None else f"{pair[side]:.7g}" for side in pair)]
+        for group, pair in cutoffs.items()
     ]
     text = (
         f"The score is the {rule['score_column']} of {classes[1]!r}. Scores from one cut-off to "
