@@ -17,6 +17,10 @@ from faircover.core.data.task import Classification, Task
 from faircover.core.errors import InputError
 
 BLOCK_ENTRIES = 2**19
+NO_GROUPS = (
+    "these rows have no groups: pass groups=. A score gets them only if it sets "
+    "groups_at_prediction"
+)
 
 
 def blocks(tensor: Tensor) -> Iterator[slice]:
@@ -28,10 +32,15 @@ def blocks(tensor: Tensor) -> Iterator[slice]:
 
 @dataclass(frozen=True)
 class Graph:
-    """Every node's probabilities ``(nodes, classes)`` and the edges ``(2, edges)``."""
+    """Every node's probabilities ``(nodes, classes)`` and the edges ``(2, edges)``.
+
+    ``x`` holds every node's features ``(nodes, features)``, in float32, dense or sparse CSR. It is
+    sure to be there only for a score that sets ``needs_node_features``.
+    """
 
     probabilities: Tensor
     edge_index: Tensor
+    x: Tensor | None = None
 
     @cached_property
     def undirected_edges(self) -> Tensor:
@@ -76,10 +85,17 @@ class Rows:
 
     @property
     def groups(self) -> Groups:
-        """The rows' groups. At prediction, only a strategy that declares the need gets them."""
+        """The rows' groups. A score, and at prediction a strategy, must declare the need."""
         if self.known_groups is None:
-            raise InputError("these rows have no groups: pass groups=")
+            raise InputError(NO_GROUPS)
         return self.known_groups
+
+    @cached_property
+    def without_groups(self) -> Self:
+        """The same rows, as a score gets them unless it sets ``groups_at_prediction``."""
+        blind = object.__new__(type(self))
+        vars(blind).update(vars(self), known_groups=None)  # unlike replace, this keeps the keys
+        return blind
 
     @cached_property
     def keys(self) -> Tensor:

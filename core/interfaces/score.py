@@ -1,7 +1,10 @@
 """The score interface: how badly each label fits each row."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +29,13 @@ class Score(ABC):
     needs_graph: bool = False
     """Whether ``rows.graph`` and ``rows.nodes`` are required."""
 
+    needs_node_features: bool = False
+    """Whether ``rows.graph.x`` is required. A class that sets this needs the graph too."""
+
+    groups_at_prediction: bool = False
+    """Whether it reads ``rows.groups``, which every prediction then needs. Otherwise its methods
+    get no groups, at calibration either."""
+
     learning_share: float = 0.0
     """The share of the calibration rows that ``fit`` gets. They set no threshold afterwards."""
 
@@ -42,6 +52,17 @@ class Score(ABC):
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         withdraw_if_overridden(cls, "one_minus_probability", "__call__", "table")
+        if cls.needs_node_features:
+            cls.needs_graph = True
+        for name in ("__call__", "fit", "true_label", "below", "table"):
+            method = inspect.getattr_static(cls, name)
+            inherited = any(
+                method is vars(base).get(name)
+                for base in cls.__mro__[1:]
+                if issubclass(base, Score)
+            )
+            if inspect.isfunction(method) and not inherited:
+                setattr(cls, name, _hiding_groups(method))
 
     @abstractmethod
     def __call__(self, rows: Rows) -> Tensor:
@@ -78,6 +99,18 @@ class Score(ABC):
                 f"shape {tuple(shape)} without NaN; got {tuple(scores.shape)}"
             )
         return scores.double()
+
+
+def _hiding_groups(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Strategies pass their own rows to a score, and at calibration those have groups."""
+
+    @wraps(method)
+    def call(self: Score, rows: Rows, *arguments: Any, **keywords: Any) -> Any:
+        if rows.known_groups is not None and not self.groups_at_prediction:
+            rows = rows.without_groups
+        return method(self, rows, *arguments, **keywords)
+
+    return call
 
 
 def as_thresholds(thresholds: Tensor | float, rows: Rows) -> Tensor:

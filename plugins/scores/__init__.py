@@ -33,8 +33,8 @@ def faircover_scores() -> list[Plugin]:
         Plugin(
             "daps",
             f"{__name__}.daps:DAPS",
-            "APS mixed with the neighbours' APS; needs a graph",
-            "nonempty randomized weight",
+            "A base score, by default APS, mixed with the neighbours'; needs a graph",
+            "nonempty randomized weight base",
         ),
         Plugin(
             "cfgnn",

@@ -258,8 +258,8 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         scores = self._fitted.scores(X, sensitive_features)
         check_row_order(X=X, sensitive_features=sensitive_features, ids=ids)
         require(
-            sensitive_features is not None or not self.predictor_.strategy_.groups_at_prediction,
-            "this strategy needs each new row's group: pass sensitive_features=",
+            sensitive_features is not None or not self.predictor_.calibration_.groups_at_prediction,
+            "this strategy or score needs each new row's group: pass sensitive_features=",
         )
         return np.asarray(
             self.predictor_.predict(scores, sensitive_features, ids=ids, on_bad_row=on_bad_row)
@@ -399,8 +399,8 @@ def _check_before_training(
     predictor = ConformalPredictor(classes=classes, **settings)
     strategy = predictor.strategy
     require(
-        groups or not (strategy.uses_criterion or strategy.groups_at_prediction),
-        "this strategy needs each row's group: pass sensitive_features= to fit",
+        groups or not (strategy.uses_criterion or predictor.groups_at_prediction),
+        "this strategy or score needs each row's group: pass sensitive_features= to fit",
     )
 
     def undecided(rows: int) -> NDArray[Any]:

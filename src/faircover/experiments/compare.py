@@ -194,7 +194,7 @@ def _result(evaluation: Evaluation) -> dict[str, Any]:
         "guarantee": str(strategy.claim),
         "promise": evaluation.promise,
         "claim": evaluation.results[0].claim,
-        "groups_at_prediction": strategy.groups_at_prediction,
+        "groups_at_prediction": method.predictor().groups_at_prediction,
         **{key: mean_of(key) for key in ("coverage", "mean_size")},
         **{key: sets[key] for key in SET_SHARES},
         "groups": {

@@ -96,7 +96,7 @@ def pool_rows(data: NodeData, trained: Trained) -> Rows:
         known_labels=data.labels[pool],
         known_groups=groups,
         id_keys=as_id_keys(pool if data.ids is None else pool_ids(data, pool)),
-        graph=Graph(trained.probabilities, data.edge_index) if has_edges else None,
+        graph=Graph(trained.probabilities, data.edge_index, data.x) if has_edges else None,
         nodes=pool if has_edges else None,
     )
 

@@ -54,7 +54,8 @@ class _Learned(Score):
     score: Score
 
     def __post_init__(self) -> None:
-        self.needs_graph = self.score.needs_graph
+        for need in ("needs_graph", "needs_node_features", "groups_at_prediction"):
+            setattr(self, need, getattr(self.score, need))
 
     def __call__(self, rows: Rows) -> Tensor:
         return self.score(rows)

@@ -78,7 +78,7 @@ class TablePredictor:
         self._predictor = predictor
         self._probabilities = _probability_columns(table, schema, prefix, probability)
         self._groups: dict[str, str] = {}
-        if schema.grouping and predictor.strategy_.groups_at_prediction:
+        if schema.grouping and predictor.calibration_.groups_at_prediction:
             self._groups = _group_columns(table, schema.grouping.columns, groups)
             if not renamed:
                 names = {column.strip(): np.empty(0) for column in self._groups.values()}
@@ -143,7 +143,7 @@ def _group_columns(
     table: TableReader, known: Sequence[str], given: Sequence[str] | None
 ) -> dict[str, str]:
     """The file's column for each of the predictor's: by name where they agree, else in order."""
-    purpose = "the strategy needs each row's group; --group names the column"
+    purpose = "the predictor needs each row's group; --group names the column"
     columns = table.find_all(given or known, purpose)
     require(
         len(columns) == len(known),

@@ -176,6 +176,29 @@ def as_features(features: Any) -> dict[str, NDArray[Any]]:
     return {f"feature_{c}": table[:, c] for c in range(table.shape[1])}
 
 
+def as_node_features(values: Any, nodes: int) -> Tensor:
+    """Float32 ``(nodes, features)``. A sparse matrix, of torch or of SciPy, becomes sparse CSR."""
+    if hasattr(values, "tocsr"):
+        csr = values.tocsr()
+        parts = csr.indptr.astype(np.int64), csr.indices.astype(np.int64), csr.data
+        values = torch.sparse_csr_tensor(
+            *map(torch.tensor, parts), csr.shape, check_invariants=False
+        )  # type: ignore[arg-type]
+    try:
+        x = as_numbers(values, "node_features").float()
+    except InputError as error:
+        raise InputError(f"node_features must be a table of numbers ({error.__cause__})") from error
+    require(
+        x.dim() == 2 and len(x) == nodes,
+        f"node_features must have a row for each of the {nodes:,} nodes of probabilities, but has "
+        f"shape {tuple(x.shape)}",
+    )
+    x = x if x.layout == torch.strided else x.to_sparse_csr()
+    numbers = x if x.layout == torch.strided else x.values()
+    require(numbers.isfinite().all(), "node_features holds a value that is not a finite number")
+    return x
+
+
 def as_node_numbers(values: Any, argument: str, nodes: int) -> Tensor:
     """Whole numbers below ``nodes``. A boolean mask over the nodes counts as its positions."""
     array = as_array(values)

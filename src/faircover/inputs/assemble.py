@@ -21,6 +21,7 @@ from faircover.inputs.arrays import (
     as_features,
     as_id_keys,
     as_matrix,
+    as_node_features,
     as_node_numbers,
     as_numbers,
     as_probabilities,
@@ -89,11 +90,14 @@ class RowPicker:
         require(not missing, f"features lacks {', '.join(missing)}, which calibration used")
         return {name: self.pick(columns[name], "features") for name in known or columns}
 
-    def rows(self, classes: tuple[str, ...], seed: int, edge_index: Any, **parts: Any) -> Rows:
+    def rows(
+        self, classes: tuple[str, ...], seed: int, edge_index: Any, node_features: Any, **parts: Any
+    ) -> Rows:
         device = self.every.device
         nodes = None if self.nodes is None else self.nodes.to(device)
         probabilities = self.every if nodes is None else self.every[nodes]
         if edge_index is None:
+            require(node_features is None, "node_features= needs the graph too: pass edge_index=")
             return Rows(probabilities, classes, seed, **parts)
         edges = as_node_numbers(edge_index, "edge_index", len(self.every))
         require(
@@ -102,7 +106,8 @@ class RowPicker:
         )
         if nodes is None:
             nodes = torch.arange(self.count, device=device)
-        graph = Graph(self.every, edges.to(device))
+        x = None if node_features is None else as_node_features(node_features, len(self.every))
+        graph = Graph(self.every, edges.to(device), x if x is None else x.to(device))
         return Rows(probabilities, classes, seed, graph=graph, nodes=nodes, **parts)
 
 
@@ -142,6 +147,7 @@ def labelled_rows(
     features: Any = None,
     edge_index: Any = None,
     nodes: Any = None,
+    node_features: Any = None,
 ) -> Rows:
     """Check the arguments of a calibration."""
     check_row_order(
@@ -154,6 +160,7 @@ def labelled_rows(
         classes,
         seed,
         edge_index,
+        node_features,
         known_labels=Classification(classes)
         .read_labels(picker.labels(labels))
         .to(picker.every.device),
@@ -175,6 +182,7 @@ def new_rows(
     features: Any = None,
     edge_index: Any = None,
     nodes: Any = None,
+    node_features: Any = None,
 ) -> Rows:
     """Check the arguments of a prediction. Ids and features count only if calibration had them."""
     check_row_order(probabilities=probabilities, groups=groups, ids=ids, features=features)
@@ -205,7 +213,7 @@ def new_rows(
             f"this predictor needs features= with {', '.join(schema.feature_columns)}",
         )
         parts["features"] = picker.features(features, schema.feature_columns)
-    return picker.rows(schema.classes, seed, edge_index, **parts)
+    return picker.rows(schema.classes, seed, edge_index, node_features, **parts)
 
 
 def in_shared_groups(first: Rows, second: Rows) -> tuple[Rows, Rows]:

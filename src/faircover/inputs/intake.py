@@ -91,6 +91,7 @@ class Intake:
                 features=unlabelled.features,
                 edge_index=None if unlabelled.nodes is None else inputs.get("edge_index"),
                 nodes=unlabelled.nodes,
+                node_features=None if unlabelled.nodes is None else inputs.get("node_features"),
             )
         except RowError as error:
             raise RowError(f"unlabelled.{error.argument}", error.row, error.problem) from error

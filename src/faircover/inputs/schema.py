@@ -33,7 +33,7 @@ class Schema:
 
     ``id_column`` is None when calibration had no ids. ``seen`` recognises the calibration rows,
     and ``population`` the rows of a complete population. ``tied_precision`` is what format 1
-    kept in place of ``tied_values``.
+    kept in place of ``tied_values``. ``node_features`` counts those that the score reads, if any.
     """
 
     task: Task
@@ -45,6 +45,7 @@ class Schema:
     columns: Columns = Columns()
     seen: Fingerprint | None = None
     population: Fingerprint | None = None
+    node_features: int | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -53,6 +54,8 @@ class Schema:
     def to_dict(self) -> dict[str, Any]:
         """The task's fields stand beside the others. Its type is the score's, and is not saved."""
         content = asdict(self)
+        if self.node_features is None:
+            del content["node_features"]
         return {**content.pop("task"), **content}
 
     @classmethod

@@ -24,7 +24,9 @@ def check_columns(template: ConformalPredictor, rows: Outputs) -> None:
     with _about_the_module():
         check_logits(rows.logits)
     arguments = rows.arguments()
-    arguments.update(probabilities=-torch.ones(rows.logits.shape), features=None)
+    arguments.update(
+        probabilities=-torch.ones(rows.logits.shape), features=None, node_features=None
+    )
     plain = ConformalPredictor(0.5, "lac", classes=template.classes, logits=True)
     try:
         with collecting(withhold=True):
@@ -34,9 +36,10 @@ def check_columns(template: ConformalPredictor, rows: Outputs) -> None:
             f"the calibration data cannot be used: {error}{_unlabelled_hint(rows)}"
         ) from error
     strategy = template.strategy
+    reader = "score" if template.score.groups_at_prediction else "strategy"
     require(
-        "groups" in arguments or not (strategy.uses_criterion or strategy.groups_at_prediction),
-        "the strategy needs each calibration row's group: name it with groups= in the reader",
+        "groups" in arguments or not (strategy.uses_criterion or template.groups_at_prediction),
+        f"the {reader} needs each calibration row's group: name it with groups= in the reader",
     )
 
 

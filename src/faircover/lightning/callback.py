@@ -376,6 +376,7 @@ class ConformalCallback(Callback):
             reader,
             part,
             self._template.needs_graph,
+            self._template.score.needs_node_features,
             None if part == "unlabelled" else self._ignore_index,
         )
 

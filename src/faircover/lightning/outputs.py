@@ -12,13 +12,20 @@ from torch import Tensor
 from faircover.core.data.columns import as_column
 from faircover.core.data.groups import group_columns
 from faircover.core.errors import InputError, require
-from faircover.inputs.arrays import as_features, as_id_keys, as_matrix, as_numbers, is_one_score
+from faircover.inputs.arrays import (
+    as_features,
+    as_id_keys,
+    as_matrix,
+    as_node_features,
+    as_numbers,
+    is_one_score,
+)
 from faircover.inputs.assemble import RowPicker
 from faircover.inputs.unlabelled import Unlabelled
 from faircover.lightning.row_keys import paired
 from faircover.plugins.backends.own_module import logits_in
 
-_KEYS = ("logits", "labels", "groups", "ids", "features", "nodes", "edge_index")
+_KEYS = ("logits", "labels", "groups", "ids", "features", "nodes", "edge_index", "node_features")
 
 
 @dataclass(frozen=True)
@@ -35,9 +42,12 @@ class Outputs:
     edge_index: Tensor | None = None
     ignored: int = 0
     traits: dict[str, NDArray[Any]] = field(default_factory=dict)
+    node_features: Tensor | None = None
 
     @classmethod
-    def of(cls, given: Any, keep_graph: bool, *, labelled: bool = True) -> Self:
+    def of(
+        cls, given: Any, keep_graph: bool, *, keep_features: bool = False, labelled: bool = True
+    ) -> Self:
         needed = _KEYS[: 1 + labelled]
         if not isinstance(given, Mapping) or any(given.get(key) is None for key in needed):
             found = list(given) if isinstance(given, Mapping) else type(given).__name__
@@ -73,7 +83,16 @@ class Outputs:
                 "every node's logits with nodes and edge_index"
             )
         columns["nodes", ""] = picker.nodes.numpy()
-        return cls(logits, columns, torch.as_tensor(given["edge_index"]).cpu())
+        graph = cls(logits, columns, torch.as_tensor(given["edge_index"]).cpu())
+        if not keep_features:
+            return graph
+        require(
+            given.get("node_features") is not None,
+            "the score reads every node's features: give the graph an x, or read the batch with a "
+            "function that gives node_features",
+        )
+        x = as_node_features(given["node_features"], len(logits))
+        return replace(graph, node_features=x.to("cpu", copy=True))
 
     @classmethod
     def join(cls, batches: Sequence[Self], part: str) -> Self:
@@ -104,7 +123,7 @@ class Outputs:
             "reads as node numbers: make it boolean. If they are nodes of different graphs, name "
             "an attribute that tells them apart with Nodes(ids=...)",
         )
-        return cls(logits, columns, first.edge_index, ignored, traits)
+        return cls(logits, columns, first.edge_index, ignored, traits, first.node_features)
 
     def take(self, index: NDArray[np.bool_] | slice) -> Self:
         columns = {key: column[index] for key, column in self.columns.items()}
@@ -127,6 +146,7 @@ class Outputs:
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of ``ConformalPredictor.calibrate``."""
         arguments: dict[str, Any] = {"probabilities": self.logits, "edge_index": self.edge_index}
+        arguments["node_features"] = self.node_features
         for (key, name), column in self.columns.items():
             arguments[key] = {**arguments.get(key, {}), name: column} if name else column
         return arguments

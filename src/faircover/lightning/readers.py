@@ -208,7 +208,8 @@ class Nodes(Reader):
             "with Nodes, the module must return a tensor of logits with a row for each node",
         )
         if _seeds(batch) is None and "edge_index" in batch:
-            return {"logits": logits, "nodes": rows, "edge_index": batch.edge_index, **columns}
+            graph = {"edge_index": batch.edge_index, "node_features": _if_there(batch, "x")}
+            return {"logits": logits, "nodes": rows, **graph, **columns}
         return {"logits": logits[rows], **columns}
 
     def known(self, batch: Any, part: Part) -> Known | None:

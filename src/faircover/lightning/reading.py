@@ -49,6 +49,7 @@ class LoaderReader:
     reader: Reader
     part: Part
     keep_graph: bool
+    keep_features: bool
     ignore_index: int | None
     _batches: list[Outputs] = field(default_factory=list)
     _of_backend: bool = False
@@ -61,7 +62,12 @@ class LoaderReader:
         if isinstance(given, Mapping):
             columns = [name for name in _COLUMNS if name in given]
             given = {**given, **{name: unrounded(given[name], name, trainer) for name in columns}}
-        rows = Outputs.of(given, self.keep_graph, labelled=self.part != "unlabelled")
+        rows = Outputs.of(
+            given,
+            self.keep_graph,
+            keep_features=self.keep_features,
+            labelled=self.part != "unlabelled",
+        )
         traits = {name: column for name, column in traits.items() if len(column) == len(rows)}
         self._batches.append(replace(rows, traits=traits))
         self._of_backend = isinstance(batch, Batch)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from faircover.core.data.rows import Graph, Rows
+from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, PluginError, require
 from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.interfaces.promise import Promise
@@ -43,15 +43,27 @@ class Calibration:
     summary: dict[str, Any]
     identity: str | None = None
 
+    @property
+    def groups_at_prediction(self) -> bool:
+        return self.score.groups_at_prediction or self.strategy.groups_at_prediction
+
+    @property
+    def monotone(self) -> bool:
+        """Whether the score is a falling function of the label's probability, and of no more."""
+        score = self.score
+        return score.monotone and not (score.groups_at_prediction or score.needs_graph)
+
     def predict(self, rows: Rows) -> Tensor:
         """The sets of rows that are checked already. The plugins are not shown their labels."""
         _check_graph(self.score, self.strategy, rows)
+        if (width := _node_features(self.score, rows)) != (known := self.schema.node_features):
+            raise InputError(f"node_features has {width} columns, but calibration had {known}")
         task = self.schema.task
         shape = task.set_shape(rows.probabilities)
         warn_if_void(self)
         if not len(rows):
             return rows.probabilities.new_zeros(shape, dtype=task.set_dtype)
-        groups = rows.known_groups if self.strategy.groups_at_prediction else None
+        groups = rows.known_groups if self.groups_at_prediction else None
         if (
             rows.seed != self.settings.seed
             or rows.known_labels is not None
@@ -88,6 +100,7 @@ def calibrate(
         columns=intake.columns,
         seen=Fingerprint.of_calibration(sample_with_copies(rows), rows),
         population=Fingerprint.of_population(unlabelled) if unlabelled and complete else None,
+        node_features=_node_features(score, rows),
     )
     goal = Goal(settings.alpha, criterion, unlabelled, complete)
     _check_unlabelled(strategy, rows, goal)
@@ -119,16 +132,18 @@ def calibrate(
         "closeness": settings.closeness,
         "positive_labels": positives,
         **summary,
-        "groups_at_prediction": strategy.groups_at_prediction,
+        "groups_at_prediction": score.groups_at_prediction or strategy.groups_at_prediction,
         **warning_fields([*warnings, *promise.warnings]),
     }
+    if score.groups_at_prediction:
+        summary["promise"] += " The score reads each row's group, so a set can depend on it."
     return Calibration(settings, score, strategy, dict(metrics), schema, summary)
 
 
 def _with_ties(rows: Rows, tied: TiedValues | None) -> Rows:
     if tied is None:
         return rows
-    graph = rows.graph and Graph(tied.restore(rows.graph.probabilities), rows.graph.edge_index)
+    graph = rows.graph and replace(rows.graph, probabilities=tied.restore(rows.graph.probabilities))
     return replace(rows, probabilities=tied.restore(rows.probabilities), graph=graph)
 
 
@@ -173,11 +188,11 @@ def _check_rows(score: Score, strategy: Strategy, rows: Rows) -> None:
         rows.features is None or strategy.uses_features,
         f"the strategy {name} does not use features; leave them out",
     )
-    if strategy.uses_criterion or strategy.groups_at_prediction:
-        require(
-            rows.known_groups is not None,
-            f"the strategy {name} needs each calibration row's group: pass groups=",
-        )
+    reader = f"the strategy {name}" if strategy.uses_criterion else group_reader(score, strategy)
+    require(
+        rows.known_groups is not None or not reader,
+        f"{reader} needs each calibration row's group: pass groups=",
+    )
     if rows.features and rows.known_groups and not strategy.groups_at_prediction:
         for column, values in rows.features.items():
             require(
@@ -194,11 +209,31 @@ def _check_rows(score: Score, strategy: Strategy, rows: Rows) -> None:
 
 def graph_reader(score: Score, strategy: Strategy) -> str | None:
     """The plugin that needs the graph, such as "the score daps", if either does."""
-    if score.needs_graph:
-        return f"the score {registry.name_of('score', score)}"
-    return (
-        f"the strategy {registry.name_of('strategy', strategy)}" if strategy.needs_graph else None
-    )
+    return _declaring("needs_graph", score=score, strategy=strategy)
+
+
+def group_reader(score: Score, strategy: Strategy) -> str | None:
+    """The plugin that needs each new row's group, if either does."""
+    return _declaring("groups_at_prediction", strategy=strategy, score=score)
+
+
+def _declaring(need: str, **plugins: object) -> str | None:
+    for kind, plugin in plugins.items():
+        if getattr(plugin, need):
+            return f"the {kind} {registry.name_of(kind, plugin)}"
+    return None
+
+
+def _node_features(score: Score, rows: Rows) -> int | None:
+    """How many the score gets; None if it reads none."""
+    if not score.needs_node_features:
+        return None
+    if rows.graph is None or rows.graph.x is None:
+        raise InputError(
+            f"the score {registry.name_of('score', score)} reads every node's features: pass "
+            "node_features=, with edge_index= and nodes="
+        )
+    return rows.graph.x.shape[1]
 
 
 def _check_graph(score: Score, strategy: Strategy, rows: Rows) -> None:

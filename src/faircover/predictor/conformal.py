@@ -15,7 +15,7 @@ from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.data.columns import as_column, as_text
 from faircover.core.data.groups import group_columns
 from faircover.core.data.rows import Rows
-from faircover.core.errors import InputError
+from faircover.core.errors import InputError, require
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.rates.comparison import resolve_metrics
@@ -38,7 +38,7 @@ from faircover.predictor.bad_rows import (
     refers_bad_rows,
     warn_of_bad_rows,
 )
-from faircover.predictor.calibration import Calibration, calibrate
+from faircover.predictor.calibration import Calibration, calibrate, group_reader
 from faircover.predictor.decisions import (
     decisions_of,
     default_score,
@@ -147,6 +147,7 @@ class ConformalPredictor:
         features: Any = None,
         edge_index: Any = None,
         nodes: Any = None,
+        node_features: Any = None,
         unlabelled: Unlabelled | None = None,
     ) -> Self:
         """Set the thresholds, from rows that the model was not trained or tuned on.
@@ -156,7 +157,17 @@ class ConformalPredictor:
         instead of its probabilities; prediction then needs ids too. For a graph, pass every
         node's probabilities, and pick the rows with ``nodes``.
         """
-        inputs = {"ids": ids, "features": features, "edge_index": edge_index, "nodes": nodes}
+        inputs = {
+            "ids": ids,
+            "features": features,
+            "edge_index": edge_index,
+            "nodes": nodes,
+            "node_features": node_features,
+        }
+        require(
+            node_features is None or self.score.needs_node_features,
+            "this score does not read node_features; leave them out",
+        )
         with collecting(withhold=True) as notes:
             intake = self.intake(probabilities, labels, groups, unlabelled, **inputs)
         issue(self.calibrate_intake(intake, notes))
@@ -182,13 +193,18 @@ class ConformalPredictor:
         )
 
     @property
+    def groups_at_prediction(self) -> bool:
+        """Whether the score or the strategy needs each new row's group."""
+        return self.score.groups_at_prediction or self.strategy.groups_at_prediction
+
+    @property
     def needs_graph(self) -> bool:
         return self.score.needs_graph or self.strategy.needs_graph
 
     @property
     def keeps_partial_rows(self) -> bool:
         # A rule that needs the group refers a row that lacks part of it, so it cannot calibrate.
-        return self.separately and not self.strategy.groups_at_prediction
+        return self.separately and not self.groups_at_prediction
 
     def calibrate_intake(self, intake: Intake, notes: list[str]) -> list[str]:
         with collecting(withhold=True) as screening:
@@ -236,6 +252,7 @@ class ConformalPredictor:
         features: Any = None,
         edge_index: Any = None,
         nodes: Any = None,
+        node_features: Any = None,
         on_bad_row: str = "error",
     ) -> Any:
         """The sets, boolean ``(rows, classes)``, with columns in the order of ``classes_``.
@@ -256,7 +273,13 @@ class ConformalPredictor:
             return marks[0] if quick[1] else marks
         row = one_row(probabilities, fitted.schema, fitted.settings.logits)
         table = probabilities if row is None else row
-        inputs = {"ids": ids, "features": features, "edge_index": edge_index, "nodes": nodes}
+        inputs = {
+            "ids": ids,
+            "features": features,
+            "edge_index": edge_index,
+            "nodes": nodes,
+            "node_features": node_features,
+        }
         if lenient:
             served = self.serve(table, groups, **inputs)
             warn_of_bad_rows(Counter(filter(None, served.reasons)), len(table))
@@ -276,6 +299,7 @@ class ConformalPredictor:
         features: Any = None,
         edge_index: Any = None,
         nodes: Any = None,
+        node_features: Any = None,
         on_bad_row: str = "error",
     ) -> Any:
         """Each row's class if its set holds just one, and None where it is referred to a person.
@@ -283,7 +307,13 @@ class ConformalPredictor:
         It takes the arguments of ``predict``. One row gives one value, and more an array.
         """
         warn_unless_monotone(self.calibration_)
-        inputs = {"ids": ids, "features": features, "edge_index": edge_index, "nodes": nodes}
+        inputs = {
+            "ids": ids,
+            "features": features,
+            "edge_index": edge_index,
+            "nodes": nodes,
+            "node_features": node_features,
+        }
         sets = self.predict(probabilities, groups, **inputs, on_bad_row=on_bad_row)
         sets = sets.cpu().numpy() if isinstance(sets, Tensor) else sets
         decisions = decisions_of(np.atleast_2d(sets), self.classes_)
@@ -298,6 +328,7 @@ class ConformalPredictor:
         features: Any = None,
         edge_index: Any = None,
         nodes: Any = None,
+        node_features: Any = None,
     ) -> Served:
         """The ``sets`` and ``decisions`` of a batch that may hold bad rows.
 
@@ -313,7 +344,13 @@ class ConformalPredictor:
         table = probabilities if row is None else row
         if row is not None and groups is None and fitted.schema.grouping:
             groups = {name: [None] for name in fitted.schema.grouping.columns}
-        inputs = {"ids": ids, "features": features, "edge_index": edge_index, "nodes": nodes}
+        inputs = {
+            "ids": ids,
+            "features": features,
+            "edge_index": edge_index,
+            "nodes": nodes,
+            "node_features": node_features,
+        }
         sets, reasons = referring_bad_rows(
             predict, len(self.classes_), table, groups=groups, **inputs
         )
@@ -321,10 +358,12 @@ class ConformalPredictor:
 
     def rows_to_predict(self, probabilities: Any, groups: Any = None, **inputs: Any) -> Rows:
         fitted = self.calibration_
-        settings, by_group = fitted.settings, fitted.strategy.groups_at_prediction
+        settings, by_group = fitted.settings, fitted.groups_at_prediction
         if by_group and groups is None:
-            name = registry.name_of("strategy", fitted.strategy)
-            raise InputError(f"the strategy {name} needs each new row's group: pass groups=")
+            reader = group_reader(fitted.score, fitted.strategy)
+            raise InputError(f"{reader} needs each new row's group: pass groups=")
+        if not fitted.score.needs_node_features:
+            inputs["node_features"] = None
         rows = new_rows(
             fitted.schema,
             probabilities,
@@ -389,6 +428,7 @@ class ConformalPredictor:
         features: Any = None,
         edge_index: Any = None,
         nodes: Any = None,
+        node_features: Any = None,
         metrics: Any = None,
         closeness: Closeness | None = None,
         positive_labels: Any = None,
@@ -407,7 +447,13 @@ class ConformalPredictor:
         The further arguments are those of ``predict`` and of ``auditor``.
         """
         auditor = self.auditor(**Terms.among(locals()))
-        inputs = {"ids": ids, "features": features, "edge_index": edge_index, "nodes": nodes}
+        inputs = {
+            "ids": ids,
+            "features": features,
+            "edge_index": edge_index,
+            "nodes": nodes,
+            "node_features": node_features,
+        }
         with collecting() as notes:
             check_row_order(probabilities=probabilities, labels=labels, groups=groups)
             sets, rows = self.sets_to_audit(auditor, probabilities, groups, **inputs)
@@ -425,11 +471,7 @@ class ConformalPredictor:
     ) -> tuple[Tensor, Rows]:
         fitted = self.calibration_
         lacking = None
-        if (
-            auditor.terms.skips_missing
-            and fitted.strategy.groups_at_prediction
-            and groups is not None
-        ):
+        if auditor.terms.skips_missing and fitted.groups_at_prediction and groups is not None:
             # Such rows would be referred. Any known group serves to get them past the checks.
             table = group_columns(auditor.as_counted(banded(groups, fitted.settings.bands)))
             lacking = lacks_group(table)

@@ -75,7 +75,7 @@ def warn_unless_monotone(calibration: Calibration) -> None:
     """For sets of two classes that are about to be used as decisions."""
     if len(calibration.schema.classes) == 2 and not calibration.summary.get("cutoffs"):
         table = calibration.strategy.threshold_table(calibration.schema.grouping)
-        issue([] if table and calibration.score.monotone else [NOT_MONOTONE])
+        issue([] if table and calibration.monotone else [NOT_MONOTONE])
 
 
 def exact_cutoffs(calibration: Calibration) -> dict[tuple[int, ...], tuple[float, float]] | None:
@@ -86,7 +86,7 @@ def exact_cutoffs(calibration: Calibration) -> dict[tuple[int, ...], tuple[float
     """
     schema, score, logits = calibration.schema, calibration.score, calibration.settings.logits
     table = calibration.strategy.threshold_table(schema.grouping)
-    if table is None or not score.monotone or len(schema.classes) != 2:
+    if table is None or not calibration.monotone or len(schema.classes) != 2:
         return None
     thresholds = torch.stack([t.expand(2) for t in table.thresholds.values()])
 

@@ -7,6 +7,13 @@ from faircover.storage.state import plugin_entry, plugin_from_entry
 
 CHECKED = ("settings", "score", "strategy", "metrics", "schema", "summary")
 
+# Never add to this: an option that came later would change the checksum of every such file.
+_OPTIONS_NEW_IN_FORMAT_2 = {
+    ("score", "aps"): {"crossing": False},
+    ("score", "raps"): {"crossing": False},
+    ("strategy", "per_group"): {"by_class": False},
+}
+
 # Releases before format 3 only warned of these. Format 1 had no codes, so its words count.
 _VOIDING_CODES = {
     *("repeated_rows", "unlike_unlabelled", "row_order", "column_order", "not_logits"),
@@ -25,7 +32,10 @@ def from_format_1(document: Document) -> Document:
     summary = document["summary"]
 
     def with_new_options(kind: str, entry: Document) -> Document:
-        return plugin_entry(kind, plugin_from_entry(kind, entry))
+        if entry["package"] != "faircover":  # its options are those of the installed version
+            return plugin_entry(kind, plugin_from_entry(kind, entry))
+        added = _OPTIONS_NEW_IN_FORMAT_2.get((kind, entry["name"]), {})
+        return entry | {"options": added | entry["options"]}
 
     return document | {
         "settings": settings_2 | document["settings"],

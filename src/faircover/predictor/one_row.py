@@ -108,10 +108,10 @@ class QuickRows:
             table = torch.from_numpy(np.array([values]))
         else:
             return None
-        coded = self._group(groups) if fitted.strategy.groups_at_prediction else None
+        coded = self._group(groups) if fitted.groups_at_prediction else None
         has_id = schema.id_column is not None and type(ids) in (str, int) and str(ids).strip()
         keys = as_id_keys(ids) if has_id else None
-        if (coded is None) == fitted.strategy.groups_at_prediction:
+        if (coded is None) == fitted.groups_at_prediction:
             return None
         if schema.id_column is not None and keys is None:
             return None

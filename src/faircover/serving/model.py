@@ -101,7 +101,7 @@ class SavedModel:
         ``data`` is the whole graph as it is now: what ``run`` takes, or the result of
         ``read_tables``. It needs no labels. In a PyG graph a node's number is its id, so the old
         nodes stay first. ``nodes`` holds node numbers, a mask, or ids as text. ``groups`` is read
-        only if the model or the strategy needs it. ``batch_size`` bounds the model's memory.
+        only if the model or its predictor needs it. ``batch_size`` bounds the model's memory.
 
         ``thresholds`` are ``"rescored"`` on the calibration nodes, which must be in the graph.
         ``"remaining"`` says that those which are not left by chance. ``"saved"`` takes the run's
@@ -142,7 +142,7 @@ class SavedModel:
             groups = banded(groups, encoding.bands, required=False)
         chosen, keys = _node_numbers(nodes, graph), graph.keys()
         probabilities = self._probabilities(graph, groups, batch_size)
-        whole = Graph(probabilities, graph.edges.index)
+        whole = Graph(probabilities, graph.edges.index, graph.x)
 
         def rows_of(part: Tensor) -> Rows:
             return Rows(
@@ -175,7 +175,7 @@ class SavedModel:
             "which promise nothing on another graph, set thresholds= to 'saved'",
         )
         rows = rows_of(chosen)
-        if predictor.strategy_.groups_at_prediction:
+        if predictor.groups_at_prediction:
             known = _coded(groups, self._pool_grouping, chosen, len(graph))
             rows = replace(rows, known_groups=known)
         assumption = _UNCHECKED if thresholds == SAVED else _AS_SAVED
@@ -247,13 +247,12 @@ class SavedModel:
 
     @property
     def _needs_groups(self) -> bool:
-        return self.backend.groups_at_prediction or self.predictor.strategy_.groups_at_prediction
+        return self.backend.groups_at_prediction or self.predictor.groups_at_prediction
 
     @property
     def _reads_groups(self) -> bool:
-        """Whether the strategy does, when it calibrates."""
-        strategy = self.predictor.strategy_
-        return strategy.groups_at_prediction or strategy.uses_criterion
+        """Whether the predictor does, when it calibrates."""
+        return self.predictor.groups_at_prediction or self.predictor.strategy_.uses_criterion
 
     @property
     def _pool_grouping(self) -> Grouping:

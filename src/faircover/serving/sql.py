@@ -65,6 +65,12 @@ def to_sql(
 
 
 def _threshold_table(fitted: Calibration) -> ThresholdTable:
+    score = fitted.score
+    require(
+        not (score.groups_at_prediction or score.needs_graph),
+        f"SQL cannot compute the score {registry.describe('score', score)}, which reads "
+        f"{'the graph' if score.needs_graph else 'the group'}. Serve this predictor from Python",
+    )
     strategy = registry.describe("strategy", fitted.strategy)
     rule = fitted.strategy.threshold_table(fitted.schema.grouping)
     if rule is None:

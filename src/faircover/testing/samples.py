@@ -37,13 +37,14 @@ def sample_rows(
     if not with_graph:
         return rows
     edges = torch.from_numpy(random.integers(count, size=(2, 2 * count)))  # some nodes get none
-    graph = Graph(rows.probabilities, torch.cat([edges, edges.flip(0)], dim=1))
+    x = (logits[:, :2].repeat(1, 3) + torch.from_numpy(random.standard_normal((count, 6)))).float()
+    graph = Graph(rows.probabilities, torch.cat([edges, edges.flip(0)], dim=1), x)
     return replace(rows, graph=graph, nodes=torch.arange(count))
 
 
 def with_probabilities(rows: Rows, probabilities: Tensor) -> Rows:
     """The whole of a sample, with other probabilities."""
-    graph = rows.graph and Graph(probabilities, rows.graph.edge_index)
+    graph = rows.graph and replace(rows.graph, probabilities=probabilities)
     return replace(rows, probabilities=probabilities, graph=graph)
 
 
@@ -55,7 +56,9 @@ def with_ties(rows: Rows) -> Rows:
 
 
 def on_cuda(rows: Rows) -> Rows:
-    graph = rows.graph and Graph(rows.graph.probabilities.cuda(), rows.graph.edge_index.cuda())
+    graph = rows.graph
+    if graph is not None and graph.x is not None:
+        graph = Graph(graph.probabilities.cuda(), graph.edge_index.cuda(), graph.x.cuda())
     return replace(
         rows,
         probabilities=rows.probabilities.cuda(),

@@ -1,12 +1,14 @@
 """The conformance check for scores."""
 
 import math
+import warnings
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from faircover.core.data.rows import Rows
+from faircover.core.data.rows import NO_GROUPS, Rows
+from faircover.core.errors import InputError
 from faircover.core.interfaces.score import Score
 from faircover.core.warnings import warn
 from faircover.predictor.conformal import ConformalPredictor
@@ -35,10 +37,11 @@ def check_score(score: str | Score, *, trials: int = 200) -> None:
     check_trials(trials)
     subject = Subject("score", score)
     subject.check_options()
-    needs_graph = subject.fresh().needs_graph
+    needs = subject.fresh()
 
     def sample(classes: int) -> Rows:
-        return samples.sample_rows(_LEARNING_ROWS + _NEW_ROWS, classes, classes, needs_graph)
+        rows = samples.sample_rows(_LEARNING_ROWS + _NEW_ROWS, classes, classes, needs.needs_graph)
+        return rows if needs.needs_node_features else _with_x(rows, None)
 
     for whole in (sample(4), sample(2), samples.with_ties(sample(5)), sample(40)):
         _check_on(subject, whole)
@@ -49,7 +52,9 @@ def check_score(score: str | Score, *, trials: int = 200) -> None:
             (by_chance[:, -1] > by_chance[:, 0]).double().mean() < 0.75,
             "it gives likely labels the highest scores. A score is low where a label fits",
         )
-    if type(fitted).fit is not Score.fit and not fitted.learning_share:
+    # A score that wraps another has a fit to hand on, even if this base learns nothing.
+    wraps = any(isinstance(part, Score) for part in vars(fitted).values())
+    if type(fitted).fit is not Score.fit and not (fitted.learning_share or wraps):
         warn(
             "unused_fit",
             f"{type(fitted).__name__}.fit is never called, since its learning_share is 0",
@@ -66,10 +71,23 @@ def check_score(score: str | Score, *, trials: int = 200) -> None:
 
 def _check_on(subject: Subject, whole: Rows) -> None:
     inputs = {"rows.probabilities": whole.probabilities, "rows.labels": whole.labels}
+    x = whole.graph.x if whole.graph else None
+    inputs |= {} if x is None else {"rows.graph.x": x}
     with subject.rule("inputs unchanged"), left_unchanged(inputs), subject.rule("shape"):
-        with global_seed(1):
-            score, rows = _fitted(subject, whole)
-        scores = _scores(score, rows)
+        try:
+            with global_seed(1):
+                score, rows = _fitted(subject, whole)
+            scores = _scores(score, rows)
+        except InputError as error:
+            with subject.rule("held-out labels"):
+                expect(str(error) != NO_GROUPS, "it reads groups: set groups_at_prediction")
+            raise
+    if x is not None:
+        with subject.rule("sparse features"), warnings.catch_warnings(action="ignore"):
+            expect(
+                same(score(_with_x(rows, x.to_sparse_csr())), scores, 1e-4),
+                "it scores differently where rows.graph.x is sparse CSR, as some data sets give it",
+            )
     with subject.rule("reproducibility"), global_seed(2):
         again = _fitted(subject, whole)[0]
         expect(
@@ -78,8 +96,8 @@ def _check_on(subject: Subject, whole: Rows) -> None:
         )
     with subject.rule("held-out labels"):
         expect(
-            same(score(replace(rows, known_labels=None, known_groups=None)), scores),
-            "the scores depend on the rows' labels or groups, which prediction does not have",
+            same(score(replace(rows, known_labels=None)), scores),
+            "the scores depend on the rows' labels, which prediction does not have",
         )
     with subject.rule("row order"):
         order = samples.shuffled_order(len(rows))
@@ -105,6 +123,10 @@ def _check_on(subject: Subject, whole: Rows) -> None:
             same(reloaded(score)(rows), scores),
             "it scores differently once loaded. End the name of each learned attribute with _",
         )
+
+
+def _with_x(rows: Rows, x: Tensor | None) -> Rows:
+    return replace(rows, graph=rows.graph and replace(rows.graph, x=x))
 
 
 def _fitted(subject: Subject, whole: Rows) -> tuple[Score, Rows]:

@@ -54,7 +54,7 @@ def check_strategy(
             # Shown the labels here, so that a strategy that reads them breaks that rule instead.
             shown = predictor.strategy_.predict(rows, predictor.score_)
         with subject.rule("held-out labels"), global_seed(1):
-            groups = rows.known_groups if predictor.strategy_.groups_at_prediction else None
+            groups = rows.known_groups if predictor.groups_at_prediction else None
             again = calibrated(calibration)
             blind = replace(rows, known_labels=None, known_groups=groups)
             expect(

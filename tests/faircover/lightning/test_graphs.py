@@ -11,7 +11,8 @@ from torch_geometric.loader import DataLoader, NodeLoader, RandomNodeLoader
 from torch_geometric.nn import GraphConv, SAGEConv
 from torch_geometric.sampler import BaseSampler, SamplerOutput
 
-from faircover import ConformalPredictor, InputError, Split, TrainingData, resolve
+from faircover import ConformalPredictor, InputError, Score, Split, TrainingData, resolve
+from faircover.core.registry import registry
 from faircover.lightning import ConformalCallback, Nodes
 
 NODES = torch.arange(400)
@@ -81,9 +82,9 @@ def sampled(graph, nodes):
     return NodeLoader(graph, OneHop(graph.edge_index), input_nodes=nodes, batch_size=32)
 
 
-def report_by_hand(module, graph, score=None):
+def report_by_hand(module, graph, score=None, **further):
     logits = module(graph.x, graph.edge_index).detach()
-    inputs = {"ids": NODES, "edge_index": graph.edge_index}
+    inputs = {"ids": NODES, "edge_index": graph.edge_index, **further}
     columns = logits, graph.y, graph.group
     predictor = ConformalPredictor(score=score, logits=True)
     predictor.calibrate(*columns, nodes=CALIBRATION, **inputs)
@@ -99,6 +100,23 @@ def test_a_whole_graph(tmp_path, graph, score, picks):
     fitter.fit(module, loader, loader)
     fitter.test(module, loader, verbose=False)
     assert conformal.report.to_dict() == report_by_hand(module, graph, score)
+
+
+class ByFeatureAndGroup(Score):
+    needs_node_features = groups_at_prediction = True
+
+    def __call__(self, rows):
+        return (rows.graph.x[rows.nodes, 0] + rows.groups.codes)[:, None] / 9 - rows.probabilities
+
+
+def test_a_score_gets_the_features_and_groups_of_the_batch(tmp_path, graph, monkeypatch):
+    monkeypatch.setattr(registry, "_scripted", {})
+    registry.add("score", "both", ByFeatureAndGroup)
+    loader, module, read = DataLoader([graph]), Network(), Nodes(CALIBRATION, TEST, "group")
+    conformal = ConformalCallback(ConformalPredictor(score="both"), loader, read)
+    trainer(tmp_path, conformal).test(module, loader, verbose=False)
+    expected = report_by_hand(module, graph, "both", node_features=graph.x)
+    assert conformal.report.to_dict() == expected
 
 
 @pytest.mark.parametrize("masks", [False, True])

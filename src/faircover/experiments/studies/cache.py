@@ -29,6 +29,7 @@ from torch import Tensor
 
 from faircover.core.interfaces.backend import Split, TrainingSettings
 from faircover.core.interfaces.dataset import NodeData
+from faircover.core.interfaces.score import Score
 from faircover.core.registry import registry
 from faircover.core.registry.options import options_of
 from faircover.core.warnings import WarningText
@@ -127,7 +128,10 @@ def _plugin(kind: str, spec: object) -> list[Any] | None:
         return None
     with suppress(PackageNotFoundError):  # a script's own plugin has no release
         release = version(offer.package)
-    return [offer.plugin.name, offer.package, release, code, options_of(plugin)]
+    wrapped = [_plugin("score", part) for part in vars(plugin).values() if isinstance(part, Score)]
+    if None in wrapped:
+        return None
+    return [offer.plugin.name, offer.package, release, code, options_of(plugin), *wrapped]
 
 
 def _hash(tensor: Tensor) -> list[Any]:
