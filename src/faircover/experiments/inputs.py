@@ -11,7 +11,7 @@ from faircover.core.registry import registry
 from faircover.core.registry.options import option_text, options_of, parameters
 from faircover.core.wording import counted, listed
 from faircover.files.pyg import from_pyg
-from faircover.serving.backends import own_module
+from faircover.serving.saving import own_module
 
 
 def has_own_groups(data: Any) -> bool:

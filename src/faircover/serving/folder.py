@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Mapping
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,47 @@ from torch import Tensor
 from faircover.core.errors import InputError, require
 from faircover.files.options import FilePath
 from faircover.files.outputs import OutFolder
-from faircover.serving.migrations import from_format_1
+from faircover.plugins.datasets.shared.features import MAX_CATEGORIES, OneHot, Standardised
 from faircover.storage.document import Document, Format, read_document, write_document
 
 DOCUMENT = "model.json"
-MODEL = Format("saved model", "format_version", lambda d: d["model"], (from_format_1,))
 _PACKAGES = ("faircover", "torch", "torch-geometric", "numpy")
 _STEMS = {"weights": "tensors", "seen": "private-labels"}
 _RESTORE = "Restore the folder, or train and save again"
 
 Tensors = Mapping[str, Tensor]
+
+
+def from_format_1(document: Document) -> Document:
+    """Upgrade a model of format 1, whose one archive also held sums of each node's features."""
+    model = dict(document["model"])
+    layout, checksum = model["layout"], model.pop("tensors")
+    archive = {"file": f"tensors-{checksum[:16]}.npz", "sha256": checksum}
+    model |= {"archives": {"weights": archive}, "skill": None}
+    if layout["reads_edges"]:
+        arrays = {"keys": "seen/keys", "uses": "seen/uses"}
+        arrays |= {"labels": "labels", "memberships": "memberships"}
+        model["archives"]["seen"] = archive | {"arrays": arrays}
+    if encoding := layout["encoding"]:
+        rows = model["predictor"]["summary"]["rows"]  # the table had at least these
+        features = [asdict(_feature(column, rows)) for column in encoding["features"]]
+        model["layout"] = layout | {"encoding": encoding | {"features": features, "rows": rows}}
+    return document | {"model": model}
+
+
+def _feature(column: Document, rows: int) -> Standardised | OneHot:
+    if "unit" in column:  # the largest value of any row
+        mean, deviation = (column[key] * column["unit"] for key in ("mean", "deviation"))
+        return Standardised(
+            column["name"], mean if deviation else 0.0, deviation, column["flagged"]
+        )
+    # The file does not say which categories were rare, so it keeps the name of none.
+    digest, cut = OneHot(column["name"], ()).digest, len(column["values"]) >= MAX_CATEGORIES
+    values = tuple(None if value is None else digest(value) for value in column["values"])
+    return OneHot(column["name"], values, cut, rows if cut else len(values), hashed=True)
+
+
+MODEL = Format("saved model", "format_version", lambda d: d["model"], (from_format_1,))
 
 
 def model_folder(path: FilePath) -> OutFolder:

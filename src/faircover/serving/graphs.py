@@ -1,4 +1,4 @@
-"""A graph to predict on, without labels: from an object in Python, or from tables."""
+"""A later graph to predict on, and how it compares with the graph that a model was made on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,22 +7,30 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
+from numpy.typing import NDArray
+from scipy.stats import hypergeom, rankdata
 from torch import Tensor
 
-from faircover.core.data.columns import fold
 from faircover.core.data.groups import Grouping
 from faircover.core.errors import require
 from faircover.core.interfaces.dataset import Dataset, NodeData
 from faircover.core.registry import registry
-from faircover.core.wording import listed
-from faircover.files.columns.edges import Edges, read_edges, read_ids
-from faircover.files.columns.node_features import read_features_as, read_plain_features, spelled_as
+from faircover.core.warnings import warn
+from faircover.core.wording import counted
+from faircover.files.columns.edges import Edges
+from faircover.files.columns.node_features import spelled_as
 from faircover.files.formats.reader import Chunk
-from faircover.files.formats.suffixes import open_table
-from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.pyg import group_values, read_graph
 from faircover.inputs.arrays import as_id_keys
-from faircover.plugins.datasets.shared.features import TableEncoding, encode
+from faircover.plugins.datasets.shared.features import OneHot, TableEncoding, encode
+
+_FALSE_ALARM = 1e-4
+_HARMLESS_SHARE = 0.01
+USES = ("training", "validation", "calibration")
+# In standard errors. Two scorings of the same nodes differ by at most the root of 2 of them.
+_CONCLUSIVE_FALL = 5.0
+# Of the lead over chance. A graph that has changed may cost the model some of it.
+_KEPT_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -79,59 +87,100 @@ class Layout:
 
     def _features_of(self, data: NodeData) -> tuple[Tensor, pl.DataFrame | None]:
         """A later table's loader has fitted another encoding, so its columns are encoded again."""
-        known, own = self.encoding, data.encoding
-        if known is None or own is None or own.features == known.features:
+        known, later = self.encoding, data.encoding
+        if known is None or later is None or later.features == known.features:
             return data.x, None
         require(
-            own.table is not None and encode(own.table, own.features).equal(data.x),
+            later.table is not None and encode(later.table, later.features).equal(data.x),
             "the features were changed after their table was read, so they cannot be encoded as "
             "the model's were. Change the table, and read it again",
         )
-        columns = spelled_as(own.table, known.features)
+        columns = spelled_as(later.table, known.features)
         return encode(columns, known.features), columns
 
-    def read_tables(
-        self,
-        nodes: FilePath,
-        edges: FilePath | None,
-        *,
-        needs_groups: bool,
-        id_column: str | None = None,
-        groups: Sequence[str] = (),
-        weight_column: str | None = None,
-        drop: Sequence[str] = (),
-        options: ReadOptions = DEFAULTS,
-    ) -> NewGraph:
-        known = self.encoding or TableEncoding(())
-        id_column = id_column or known.id_column
-        names = {fold(name) for name in (id_column or "", *(c.name for c in known.features))}
-        table = open_table(nodes, options, lambda cell: not known.features or fold(cell) in names)
-        id_column = id_column and table.find(id_column, "the nodes' ids; --id names the column")
-        columns = self.grouping.columns
-        sensitive = table.find_all(
-            groups or (columns if needs_groups else ()), "each node's group; --group names it"
-        )
-        chunk, features = table.read(), None
-        if self.encoding:
-            require(not drop, "--drop has no use here: this model knows its feature columns")
-            features = read_features_as(chunk, known.features)
-            x = encode(features, known.features)
-        else:
-            hidden = {id_column, *sensitive, *map(table.lookup, columns)}
-            hidden.update(table.find_all(drop, "--drop"))
-            x = self._plain_features(chunk, [c for c in table.columns if c not in hidden])
-        ids = read_ids(chunk, id_column) if id_column else None
-        weight_column = weight_column or (known.weight_column if self.weighted else None)
-        links = Edges() if edges is None else read_edges(edges, chunk, ids, options, weight_column)
-        values = chunk.named_values(sensitive) or None
-        return NewGraph(x, links, None if ids is None else ids.to_list(), values, chunk, features)
 
-    def _plain_features(self, chunk: Chunk, columns: list[str]) -> Tensor:
-        require(
-            len(columns) == self.features,
-            f"this model was trained on a matrix of {self.features:,} features, and "
-            f"{chunk.table.path} has {len(columns):,} columns without another role: "
-            f"{listed(columns, 8)}. Give them in the matrix's order, and name the others with "
-            "--id, --group or --drop",
+def check_values(table: pl.DataFrame, known: TableEncoding, *, refuse: bool) -> None:
+    """Rows like the first table's have a few such values, and the promise allows for that."""
+    for column in known.features:
+        values = table[column.name]
+        if isinstance(column, OneHot):
+            unseen = ~np.any(column.apply(values), axis=0)
+            # Which categories got a flag was itself chance, so their count is a rough one.
+            before, expected = min(column.rare_rows * 3 // 2 + 2, known.rows), column.folded
+        else:
+            unseen = ~np.isfinite(values.cast(pl.Float64).to_numpy()) & (not column.flagged)
+            before, expected = 0, False
+        if not (count := int(unseen.sum())):
+            continue
+        rows, value = len(table), values[int(unseen.argmax())]
+        text = (
+            f"in {counted(count, 'row')} of {rows:,}, {column.name!r} holds what the model was "
+            f"not trained on, such as {repr(value) if isinstance(value, str) else 'an empty cell'}"
         )
-        return torch.from_numpy(read_plain_features(chunk, columns).astype(np.float32))
+        chance = hypergeom.sf(count - 1, rows + known.rows, count + before, rows)
+        require(
+            not refuse
+            or count / rows <= before / known.rows + _HARMLESS_SHARE
+            or chance > _FALSE_ALARM / len(known.features),
+            f"{text}. So these rows are unlike those that calibrated, and the promise does not "
+            "hold. Write the values as they were written then, or train again. For sets without "
+            "a promise, set thresholds= to 'saved'",
+        )
+        if not expected:
+            warn(
+                "unseen_feature_value",
+                f"{text}. A new category sets no flag, and a missing number becomes the mean",
+            )
+
+
+@dataclass(frozen=True)
+class SeenNodes:
+    """The split's nodes, part after part: hashes of their ids, and their positions in ``USES``.
+
+    The calibration nodes have ``labels`` and, if the strategy reads groups, ``memberships``.
+    """
+
+    keys: Tensor
+    uses: Tensor
+    labels: Tensor
+    memberships: Tensor | None = None
+
+    def locate(self, keys: Tensor) -> Tensor:
+        """Each one's node in another graph, or -1."""
+        ordered, order = keys.sort()
+        nearest = torch.searchsorted(ordered, self.keys).clamp(max=len(keys) - 1)
+        return torch.where(ordered[nearest] == self.keys, order[nearest], -1)
+
+    def calibrating(self, located: Tensor) -> Tensor:
+        """Of the result of ``locate``, the calibration nodes' part."""
+        return located[self.uses == USES.index("calibration")]
+
+    def used_for(self, located: Tensor, nodes: int) -> NDArray[np.object_]:
+        """What each node of the other graph served for; None if its label was never seen."""
+        names, found = np.full(nodes, None, object), located >= 0
+        names[located[found].numpy()] = np.array(USES, object)[self.uses[found].numpy()]
+        return names
+
+    def missing_share(self, present: Tensor) -> float:
+        """The share of the calibration nodes that are not ``present``, in the worst known group."""
+        known = torch.zeros(len(present), 1) if self.memberships is None else self.memberships
+        codes = known.unique(dim=0, return_inverse=True)[1]
+        return float((codes.bincount((~present).double()) / codes.bincount()).max())
+
+
+def skill_of(probabilities: Tensor, labels: Tensor) -> float:
+    """How accurate a model is: times the root of the rows, its lead over chance in errors.
+
+    Like an AUC it rests on ranks, so it also measures a model whose top label is always the same,
+    and does not move when a model only grows surer of itself.
+    """
+    ranks = rankdata(probabilities.numpy(), axis=0)
+    truth = np.eye(probabilities.shape[1])[labels.numpy()]
+    ranks, truth = ranks - ranks.mean(axis=0), truth - truth.mean(axis=0)
+    variance = float(((ranks.T @ ranks) * (truth.T @ truth)).sum())  # over shuffles of the labels
+    return float((ranks * truth).sum()) / variance**0.5 if variance > 1e-9 else 0.0
+
+
+def lost_skill(before: float, now: float, rows: int) -> bool:
+    """Whether so many labels clearly are not those of the nodes that they were matched with."""
+    return now < _KEPT_SHARE * before and (before - now) * rows**0.5 > _CONCLUSIVE_FALL

@@ -12,26 +12,29 @@ from numpy.typing import NDArray
 from scipy.special import bdtr
 from torch import Tensor
 
-from faircover.core.data.columns import as_array, as_text
+from faircover.core.data.columns import as_array, as_text, fold
 from faircover.core.data.groups import Grouping, Groups, group_columns
 from faircover.core.data.rows import Graph, Rows
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.backend import Backend, TrainingData, TrainingSettings
 from faircover.core.warnings import code_of, issue
-from faircover.core.wording import is_small
+from faircover.core.wording import is_small, listed
+from faircover.files.columns.edges import Edges, read_edges, read_ids
+from faircover.files.columns.node_features import read_features_as, read_plain_features
+from faircover.files.formats.reader import Chunk
+from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.pyg import group_values
 from faircover.inputs.arrays import as_node_numbers, as_probabilities
 from faircover.inputs.bands import banded
 from faircover.inputs.groups import in_known_groups
+from faircover.plugins.datasets.shared.features import TableEncoding, encode
 from faircover.predictor.calibration import warn_if_void
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.disclosure import shareable_summary
 from faircover.predictor.saving import to_document
 from faircover.serving.folder import write_model
-from faircover.serving.graphs import Layout, NewGraph
-from faircover.serving.seen_nodes import SeenNodes, lost_skill, skill_of
-from faircover.serving.unseen_values import check_values
+from faircover.serving.graphs import Layout, NewGraph, SeenNodes, check_values, lost_skill, skill_of
 
 RESCORED, REMAINING, SAVED = THRESHOLDS = ("rescored", "remaining", "saved")
 # Of alpha: the most coverage that calibration nodes may cost by leaving, whatever their reason.
@@ -234,16 +237,40 @@ class SavedModel:
         Columns have the names that they had then, unless others are given. A model that was trained
         on a matrix takes the columns as they stand, except the id, the groups and ``drop``.
         """
-        return self.layout.read_tables(
-            nodes,
-            edges,
-            needs_groups=self._needs_groups,
-            id_column=id_column,
-            groups=groups,
-            weight_column=weight_column,
-            drop=drop,
-            options=options,
+        layout = self.layout
+        known = layout.encoding or TableEncoding(())
+        id_column = id_column or known.id_column
+        names = {fold(name) for name in (id_column or "", *(c.name for c in known.features))}
+        table = open_table(nodes, options, lambda cell: not known.features or fold(cell) in names)
+        id_column = id_column and table.find(id_column, "the nodes' ids; --id names the column")
+        columns = layout.grouping.columns
+        sensitive = table.find_all(
+            groups or (columns if self._needs_groups else ()), "each node's group; --group names it"
         )
+        chunk, features = table.read(), None
+        if layout.encoding:
+            require(not drop, "--drop has no use here: this model knows its feature columns")
+            features = read_features_as(chunk, known.features)
+            x = encode(features, known.features)
+        else:
+            hidden = {id_column, *sensitive, *map(table.lookup, columns)}
+            hidden.update(table.find_all(drop, "--drop"))
+            x = self._plain_features(chunk, [c for c in table.columns if c not in hidden])
+        ids = read_ids(chunk, id_column) if id_column else None
+        weight_column = weight_column or (known.weight_column if layout.weighted else None)
+        links = Edges() if edges is None else read_edges(edges, chunk, ids, options, weight_column)
+        values = chunk.named_values(sensitive) or None
+        return NewGraph(x, links, None if ids is None else ids.to_list(), values, chunk, features)
+
+    def _plain_features(self, chunk: Chunk, columns: list[str]) -> Tensor:
+        require(
+            len(columns) == self.layout.features,
+            f"this model was trained on a matrix of {self.layout.features:,} features, and "
+            f"{chunk.table.path} has {len(columns):,} columns without another role: "
+            f"{listed(columns, 8)}. Give them in the matrix's order, and name the others with "
+            "--id, --group or --drop",
+        )
+        return torch.from_numpy(read_plain_features(chunk, columns).astype(np.float32))
 
     @property
     def _needs_groups(self) -> bool:

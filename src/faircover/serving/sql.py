@@ -24,9 +24,8 @@ from faircover.inputs.misreading import check_score_name
 from faircover.predictor.calibration import Calibration, warn_if_void
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.decisions import exact_cutoffs
-from faircover.serving.sql_engines import PLAIN, Engine, engine_for
 from faircover.serving.sql_groups import group_number
-from faircover.serving.sql_text import Query
+from faircover.serving.sql_text import PLAIN, Engine, Query, engine_for
 
 MAX_CLASSES = 50
 _MOST_CHARACTERS = 20_000_000
@@ -114,16 +113,18 @@ def _group_columns(fitted: Calibration, rule: ThresholdTable, given: Sequence[st
         (column,), cuts = ([name], {}) if name in known else split_bands([name])
         names.append(column.strip() if cuts else column)
         bands |= cuts
-    same = {own: name for own in known for name in names if fold(name) == fold(own)}
-    same |= {own: own for own in known if own in names}
+    same = {
+        calibrated: name for calibrated in known for name in names if fold(name) == fold(calibrated)
+    }
+    same |= {calibrated: calibrated for calibrated in known if calibrated in names}
     left = iter([name for name in names if name not in same.values()])
-    names = [same.get(own) or next(left, "") for own in known]
+    names = [same.get(calibrated) or next(left, "") for calibrated in known]
     require(len({*names} - {""}) == len(known), "groups= names one column twice")
-    for name, own in zip(names, known, strict=True):
-        cuts_then = list(cuts_for(own, fitted.settings.bands) or ())
+    for name, calibrated in zip(names, known, strict=True):
+        cuts_then = list(cuts_for(calibrated, fitted.settings.bands) or ())
         require(
             bands.get(name, cuts_then) == cuts_then,
-            f"the predictor was calibrated with other bands of {own!r}: "
+            f"the predictor was calibrated with other bands of {calibrated!r}: "
             f"{', '.join(f'{cut:g}' for cut in cuts_then) or 'none'}. Name the column alone, or "
             "calibrate again",
         )
@@ -154,12 +155,14 @@ def _query(
     problems = {missing: "a score is missing"} | _score_problems(numbers, fitted.settings.logits)
     if group is not None:
         problems[f"{group.sql} IS NULL"] = "the group is missing or was not seen at calibration"
-    reasons = "".join(f" WHEN {test} THEN {query.literal(own)}" for test, own in problems.items())
+    reasons = "".join(f" WHEN {test} THEN {query.literal(text)}" for test, text in problems.items())
     (reason,) = query.keep(reason=Term(f"CASE{reasons} END"))
     if cutoffs:
         tests = _cutoff_tests(cutoffs, numbers[0], group, fitted.settings.logits)
     else:
-        inputs = [Term(f"CASE WHEN {reason.sql} IS NULL THEN {own.sql} END") for own in numbers]
+        inputs = [
+            Term(f"CASE WHEN {reason.sql} IS NULL THEN {number.sql} END") for number in numbers
+        ]
         tests = [
             f"{reason.sql} IS NULL AND {test}"
             for test in _score_tests(fitted, rule, query, inputs, group)
@@ -184,10 +187,10 @@ def _range(logits: bool) -> tuple[float, float]:
 def _score_problems(numbers: Sequence[Term], logits: bool) -> dict[str, str]:
     """The tests that ``predict`` makes of a row's numbers."""
     low, high = _range(logits)
-    outside = (f"{own.sql} NOT BETWEEN {low:e} AND {high:e}" for own in numbers)
+    outside = (f"{number.sql} NOT BETWEEN {low:e} AND {high:e}" for number in numbers)
     wanted = "a finite number" if logits else "between 0 and 1"
     problems = {
-        " OR ".join(f"{own.sql} IS NULL" for own in numbers): "a score is not a number",
+        " OR ".join(f"{number.sql} IS NULL" for number in numbers): "a score is not a number",
         " OR ".join(outside): f"a score is not {wanted}",
     }
     if len(numbers) > 1 and not logits:
@@ -232,7 +235,7 @@ def _score_tests(
         )
     table = np.array([t.expand(len(scores)).tolist() for t in rule.thresholds.values()])
     limits = (table + _EXP_SLACK * fitted.settings.logits).T.tolist()
-    return [f"{s.sql} > {_by_group(own, group)}" for s, own in zip(scores, limits, strict=True)]
+    return [f"{s.sql} > {_by_group(limit, group)}" for s, limit in zip(scores, limits, strict=True)]
 
 
 def _probabilities(fitted: Calibration, query: Query, inputs: list[Term]) -> list[Term]:
@@ -242,17 +245,18 @@ def _probabilities(fitted: Calibration, query: Query, inputs: list[Term]) -> lis
         terms = [Term.of(0), *terms] if len(terms) == 1 else terms
         # Each difference is held to where EXP neither overflows nor underflows.
         odds = [
-            [((p - own) > 700).where(700, (p - own).clip(-700)) for p in terms] for own in terms
+            [((p - logit) > 700).where(700, (p - logit).clip(-700)) for p in terms]
+            for logit in terms
         ]
-        terms = [Term.of(1) / Term.total([Term(f"EXP({t.sql})") for t in own]) for own in odds]
+        terms = [Term.of(1) / Term.total([Term(f"EXP({t.sql})") for t in row]) for row in odds]
     else:
         terms = [(p > 1).where(1, p.clip(0)) for p in terms]
         terms = [1 - terms[0], terms[0]] if len(terms) == 1 else terms
     terms = query.compute("p", terms)
     if tied := fitted.schema.tied_values:
         ranges = [
-            [Term.of(v).sql for v in own]
-            for own in zip(*(p.tolist() for p in tied.ranges), strict=True)
+            [Term.of(v).sql for v in row]
+            for row in zip(*(p.tolist() for p in tied.ranges), strict=True)
         ]
         cases = (
             "".join(
@@ -263,7 +267,7 @@ def _probabilities(fitted: Calibration, query: Query, inputs: list[Term]) -> lis
         )
         terms = query.compute(
             "tied",
-            [Term(f"CASE{own} ELSE {p.sql} END") for own, p in zip(cases, terms, strict=True)],
+            [Term(f"CASE{whens} ELSE {p.sql} END") for whens, p in zip(cases, terms, strict=True)],
         )
     return terms
 
@@ -282,8 +286,8 @@ def _check_against(
         keys = list(rule.thresholds)
         named = np.array([grouping.values_of(keys[n % len(keys)]) for n in range(_PROBES)], object)
         given = {
-            name: _in_numbers(name, own, fitted)
-            for name, own in zip(grouping.columns, named.T, strict=True)
+            name: _in_numbers(name, column, fitted)
+            for name, column in zip(grouping.columns, named.T, strict=True)
         }
     names = [f"c{n}" for n in range(scores + groups)]
     table = (

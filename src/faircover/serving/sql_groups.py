@@ -38,7 +38,7 @@ def group_number(
     if list(combinations) == [(n,) for n in range(len(grouping.values[0]))]:
         return Term(codes[0])
     key = " || ',' || ".join(f"CAST({code} AS TEXT)" for code in codes)
-    keys = {f"'{','.join(map(str, own))}'": n for n, own in enumerate(combinations)}
+    keys = {f"'{','.join(map(str, key))}'": n for n, key in enumerate(combinations)}
     return Term(_case(key, keys))
 
 
@@ -50,11 +50,11 @@ def _case(subject: str, results: Mapping[str, int | None]) -> str:
 def _value(query: Query, values: tuple[str, ...], cell: str) -> str:
     """The cell's place among ``values``: as a number, as it is written, or loosely."""
     text, ways = query.text(cell), []
-    others = {own: n for own, n in spelled(values).items() if own != fold(values[n])}
+    others = {form: n for form, n in spelled(values).items() if form != fold(values[n])}
     written = others | {value: n for n, value in enumerate(values)}
     if query.engine.coerces and all(map(_NUMERAL.fullmatch, values)):
         ways.append(_as_number(query, written, cell))
-    plain = {query.literal(own): n for own, n in written.items() if own.isprintable()}
+    plain = {query.literal(form): n for form, n in written.items() if form.isprintable()}
     ways += [_case(text, plain) if plain else None, _loosely(query, written, text)]
     found = list(filter(None, ways))
     return f"COALESCE({', '.join(found)})" if len(found) > 1 else found[0]
@@ -62,34 +62,34 @@ def _value(query: Query, values: tuple[str, ...], cell: str) -> str:
 
 def _as_number(query: Query, written: Mapping[str, int], cell: str) -> str | None:
     """A literal takes the column's type, so '1' equals the decimal 1.000 but not that text."""
-    numbers = {own: Decimal(own) for own in written if _NUMERAL.fullmatch(own)}
+    numbers = {form: Decimal(form) for form in written if _NUMERAL.fullmatch(form)}
     counts, tests = Counter(numbers.values()), {}
-    for own, number in numbers.items():
+    for form, number in numbers.items():
         if counts[number] > 1 or not isfinite(number):  # such as 1.1 and 1.10
             continue
-        test = f"{cell} = {query.literal(own)}"
+        test = f"{cell} = {query.literal(form)}"
         if number != int(number):  # DuckDB rounds the literal to the column's digits
             low, high = sorted(float(number) * share for share in (1 - 1e-7, 1 + 1e-7))
             test += f" AND {query.number(cell)} BETWEEN {low:.17e} AND {high:.17e}"
-        tests[test] = written[own]
+        tests[test] = written[form]
     return _case("", tests) if tests else None
 
 
 def _loosely(query: Query, written: Mapping[str, int], text: str) -> str:
     """Whatever its letter case and the spaces around it."""
-    if any(fold(_DOTTED_I) in fold(own) for own in written):
+    if any(fold(_DOTTED_I) in fold(form) for form in written):
         text = f"REPLACE({text}, {query.literal(_DOTTED_I)}, {query.literal(fold(_DOTTED_I))})"
     # A database in a Western encoding could not even read the full-width space.
-    wide = any(letter > "\u2200" for own in written for letter in own)
+    wide = any(letter > "\u2200" for form in written for letter in form)
     spaces, tidy = _CONTROLS + "\xa0" + "\u3000" * wide, text
     for space in spaces:
         sql = query.control(space) if space in _CONTROLS else query.literal(space)
         tidy = f"REPLACE({tidy}, {sql}, ' ')"
-    for _ in range(3 * any(" " in fold(own) for own in written)):
+    for _ in range(3 * any(" " in fold(form) for form in written)):
         tidy = f"REPLACE({tidy}, '  ', ' ')"
     results = {}
-    for own, n in written.items():
-        for spelling in _spellings(own):
+    for form, n in written.items():
+        for spelling in _spellings(form):
             spelling = re.sub(f"[ {spaces}]+", " ", spelling).replace(_DOTTED_I, fold(_DOTTED_I))
             # SQLite lowers only A to Z, and each engine the other letters in its own way.
             literal = query.literal(spelling.encode().lower().decode())
@@ -104,7 +104,7 @@ def _spellings(value: str) -> list[str]:
         return [value + zeros for zeros in ("", ".0", ".00", ",0", ",00")]
     cases = (value, value.lower(), value.upper(), value.title(), value.capitalize(), fold(value))
     forms = (unicodedata.normalize(form, case) for case in cases for form in ("NFC", "NFD"))
-    return [own for own in (value, *forms) if fold(own) == fold(value)]
+    return [form for form in (value, *forms) if fold(form) == fold(value)]
 
 
 def _band(query: Query, values: Sequence[str], cuts: Sequence[float], cell: str) -> str:

@@ -21,8 +21,8 @@ _TENSOR_TYPES = {
 }
 
 
-def plugin_entry(kind: str, plugin: object) -> dict[str, Any]:
-    """A plugin's name, options and learned state."""
+def named_entry(kind: str, plugin: object) -> dict[str, Any]:
+    """A plugin's name, package and options."""
     offer = registry.offer_of(kind, plugin)
     if offer is None:
         raise PluginError(
@@ -33,22 +33,26 @@ def plugin_entry(kind: str, plugin: object) -> dict[str, Any]:
         options = encode(options_of(plugin))
     except TypeError as error:
         raise PluginError(f"cannot save the options of {offer.plugin.name}: {error}") from error
-    return {
-        "name": offer.plugin.name,
-        "package": offer.package,
-        "options": options,
-        "state": learned_state(plugin),
-    }
+    return {"name": offer.plugin.name, "package": offer.package, "options": options}
+
+
+def from_named_entry(kind: str, entry: dict[str, Any], needed_by: str) -> Any:
+    try:
+        return registry.rebuild(kind, entry["name"], decode(entry["options"]))
+    except PluginError as error:
+        raise PluginError(
+            f"{needed_by} needs the {kind} {entry['name']!r} from {entry['package']}: install "
+            f"or register it first ({error})"
+        ) from error
+
+
+def plugin_entry(kind: str, plugin: object) -> dict[str, Any]:
+    """A plugin's name, options and learned state."""
+    return named_entry(kind, plugin) | {"state": learned_state(plugin)}
 
 
 def plugin_from_entry(kind: str, entry: dict[str, Any]) -> Any:
-    try:
-        plugin = registry.rebuild(kind, entry["name"], decode(entry["options"]))
-    except PluginError as error:
-        raise PluginError(
-            f"this predictor needs the {kind} {entry['name']!r} from {entry['package']}: install "
-            f"or register it first ({error})"
-        ) from error
+    plugin = from_named_entry(kind, entry, "this predictor")
     restore_state(plugin, entry["state"])
     return plugin
 

@@ -12,8 +12,7 @@ import faircover
 from faircover import FaircoverWarning, InputError, load_model
 from faircover.files.graphs import from_tables
 from faircover.plugins.datasets.shared.features import TableEncoding, fit_encoding
-from faircover.serving.seen_nodes import lost_skill, skill_of
-from faircover.serving.unseen_values import check_values
+from faircover.serving.graphs import check_values, lost_skill, skill_of
 
 NEW = torch.arange(1800, 3000)
 

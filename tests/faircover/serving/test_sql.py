@@ -20,7 +20,7 @@ from simulated import draw, scores, warning_codes
 from faircover import ConformalPredictor, InputError, to_sql
 from faircover.core.data.columns import as_text, fold, is_marker
 from faircover.plugins.scores.lac import LAC
-from faircover.serving.sql_engines import DIALECTS
+from faircover.serving.sql_text import DIALECTS
 
 PARITY = {"metric": "demographic_parity", "closeness": 0.2}
 

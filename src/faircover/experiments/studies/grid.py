@@ -24,7 +24,7 @@ from faircover.experiments.splits import ChosenSplit, choose_split
 from faircover.experiments.studies.plan import DataEntry, ModelEntry, Protocol, StudyPlan, as_list
 from faircover.experiments.top_label import FIGURES
 from faircover.predictor.decisions import default_score
-from faircover.serving.backends import own_module
+from faircover.serving.saving import own_module
 
 _KINDS = {"scores": "score", "strategies": "strategy", "metrics": "metric", "models": "backend"}
 _PLAIN = (str, int, float, list, tuple, type(None))  # what the plan's own checks judge
