@@ -31,7 +31,10 @@ class Split:
     def random(
         cls, labels: Tensor, seed: int = 0, train: float = 0.2, validation: float = 0.1
     ) -> Self:
-        """Divide the labelled nodes at random, by the shares given; the rest is the pool."""
+        """Divide the labelled nodes at random: the shares ``train``, ``validation`` and the pool.
+
+        ``labels`` is ``(nodes,)``, with -1 for a node that has none. ``seed`` fixes the draw.
+        """
         require(
             train > 0 and validation > 0 and train + validation < 1,
             "the training and validation shares must be positive and sum to less than 1, "
@@ -95,7 +98,10 @@ class TrainingData:
         groups: Tensor | None = None,
         edge_weight: Tensor | None = None,
     ) -> Self:
-        """A graph to predict on. The counts and the group codes are those of training."""
+        """A graph to predict on: ``x`` is ``(nodes, features)`` and ``edge_index`` ``(2, edges)``.
+
+        The counts and the codes in ``groups`` ``(nodes,)`` are those of training.
+        """
         unknown, none = torch.full((x.shape[0],), UNLABELLED), torch.empty(0, dtype=torch.long)
         groups = unknown if groups is None else groups
         return cls(x, edge_index, unknown, groups, none, none, num_classes, num_groups, edge_weight)

@@ -31,7 +31,7 @@ SELECTION = "val_selection"
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy, as the mean over the rows whose label is not -1; 0 if all are."""
+    """The mean loss of ``logits`` ``(rows, classes)`` where ``labels`` is not -1; 0 if nowhere."""
     total = functional.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="sum")
     return total / (labels != UNLABELLED).sum().clamp(min=1)
 

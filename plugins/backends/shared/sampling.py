@@ -271,4 +271,4 @@ def single_loader(item: object) -> DataLoader[Any]:
 def fresh_loader(draw: Callable[[], object]) -> DataLoader[Any]:
     """A loader of one new ``draw()`` an epoch; under DDP, a different one in each process."""
     draws: Any = [draw]
-    return DataLoader(draws, batch_size=None, collate_fn=operator.call)
+    return DataLoader(draws, batch_size=None, collate_fn=operator.call)  # type: ignore[arg-type]

@@ -206,7 +206,7 @@ def top_rows(x: Features, count: int) -> Features:
 
 
 def project(x: Features, weight: Tensor) -> Tensor:
-    """``x @ weight.T`` for dense or sparse features, with a weight as in ``nn.Linear``."""
+    """``x @ weight.T`` for dense or sparse ``x`` ``(nodes, in)`` and ``weight`` ``(out, in)``."""
     if isinstance(x, Tensor):
         return functional.linear(x.to(weight.dtype), weight)
     return x @ weight.T

@@ -97,7 +97,10 @@ def fit(
 
 
 def fit_phase(module: LightningModule, settings: TrainingSettings, epochs: int, task: str) -> None:
-    """Fit a helper module on its own loaders, in each process alone. ``task`` names the step."""
+    """Fit a helper ``module`` on its own loaders for ``epochs``, in each process alone.
+
+    ``settings`` are those of the backend, and ``task`` names the step in the progress bar.
+    """
     fit(module, on_one_device(settings), epochs, task)
 
 

@@ -7,7 +7,9 @@ from torch import Tensor
 
 
 def undirected(sources: ArrayLike, targets: ArrayLike, nodes: int) -> Tensor:
-    """Both directions of every edge, sorted, without repeats or self-loops.
+    """Both directions of every edge, sorted, without repeats or self-loops: ``(2, edges)``.
+
+    ``sources`` and ``targets`` give each edge's ends, as numbers below ``nodes``.
 
     >>> undirected([2, 0, 1], [0, 2, 1], nodes=3)
     tensor([[0, 2],

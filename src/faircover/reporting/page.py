@@ -40,7 +40,7 @@ def write_page(
     path: str | os.PathLike[str],
     *,
     inputs: Sequence[Path] = (),
-    options: Mapping[str, Any] | None = None,
+    options: Mapping[str, object] | None = None,
     warnings: Sequence[str] = (),
     title: str | None = None,
     period: str | None = None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,9 @@ from faircover.files.formats.reader import Chunk
 from faircover.files.pyg import group_values, read_graph
 from faircover.inputs.arrays import as_id_keys
 from faircover.plugins.datasets.shared.features import OneHot, TableEncoding, encode
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 _FALSE_ALARM = 1e-4
 _HARMLESS_SHARE = 0.01
@@ -55,6 +58,9 @@ class NewGraph:
         return self.x.shape[0]
 
 
+GraphSource = Union[NewGraph, NodeData, Dataset, str, "Data"]
+
+
 @dataclass(frozen=True)
 class Layout:
     """What a model was trained on, which a later graph must match.
@@ -71,7 +77,7 @@ class Layout:
     weighted: bool
     reads_edges: bool
 
-    def graph_of(self, data: Any) -> NewGraph:
+    def graph_of(self, data: GraphSource) -> NewGraph:
         """From what ``run`` takes. Labels and masks are not read."""
         if isinstance(data, NewGraph):
             return data

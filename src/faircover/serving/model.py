@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import bdtr
 from torch import Tensor
 
@@ -34,7 +34,15 @@ from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.disclosure import shareable_summary
 from faircover.predictor.saving import to_document
 from faircover.serving.folder import write_model
-from faircover.serving.graphs import Layout, NewGraph, SeenNodes, check_values, lost_skill, skill_of
+from faircover.serving.graphs import (
+    GraphSource,
+    Layout,
+    NewGraph,
+    SeenNodes,
+    check_values,
+    lost_skill,
+    skill_of,
+)
 
 RESCORED, REMAINING, SAVED = THRESHOLDS = ("rescored", "remaining", "saved")
 # Of alpha: the most coverage that calibration nodes may cost by leaving, whatever their reason.
@@ -92,10 +100,10 @@ class SavedModel:
 
     def predict(
         self,
-        data: Any,
-        nodes: Any = None,
+        data: GraphSource,
+        nodes: ArrayLike | None = None,
         *,
-        groups: Any = None,
+        groups: ArrayLike | Mapping[str, ArrayLike] | Groups | None = None,
         batch_size: int | None = None,
         thresholds: str = RESCORED,
     ) -> Tensor:
@@ -116,10 +124,10 @@ class SavedModel:
 
     def serve(
         self,
-        data: Any,
-        nodes: Any = None,
+        data: GraphSource,
+        nodes: ArrayLike | None = None,
         *,
-        groups: Any = None,
+        groups: ArrayLike | Mapping[str, ArrayLike] | Groups | None = None,
         batch_size: int | None = None,
         thresholds: str = RESCORED,
     ) -> Prediction:
@@ -234,8 +242,9 @@ class SavedModel:
     ) -> NewGraph:
         """A graph for ``predict``, with its features encoded as those of the training were.
 
-        Columns have the names that they had then, unless others are given. A model that was trained
-        on a matrix takes the columns as they stand, except the id, the groups and ``drop``.
+        ``nodes`` and ``edges`` are files, read with ``options``. ``id_column``, ``groups`` and
+        ``weight_column`` default to the columns of the training. A model that was trained on a
+        matrix takes the columns as they stand, except the id, the groups and ``drop``.
         """
         layout = self.layout
         known = layout.encoding or TableEncoding(())
@@ -365,7 +374,7 @@ class SavedModel:
         return f"SavedModel({self.name}, {self.predictor!r})"
 
 
-def _node_numbers(nodes: Any, graph: NewGraph) -> Tensor:
+def _node_numbers(nodes: ArrayLike | None, graph: NewGraph) -> Tensor:
     if nodes is None:
         return torch.arange(len(graph))
     values = np.atleast_1d(as_array(nodes))

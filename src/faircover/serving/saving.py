@@ -98,7 +98,9 @@ def save_model(
     return SavedModel(name, trained, entry, weights, layout, predictor, seen, skill).save(path)
 
 
-def load_model(folder: FilePath, module: Any = None) -> SavedModel:
+def load_model(
+    folder: FilePath, module: Callable[..., object] | Backend | None = None
+) -> SavedModel:
     """Read the model that ``run(..., save=folder)`` wrote. Loading runs no code from the folder.
 
     The folder has the weights of your own module, but not its class: pass as ``module`` what

@@ -45,8 +45,9 @@ def to_sql(
 ) -> str:
     """A query that adds ``in_<class>``, ``set_size``, ``decision`` and ``reason`` to ``table``.
 
-    It reads the columns that ``faircover predict`` would; ``probability`` and ``groups`` name
-    others. A row with a bad score, or a missing or unseen group, is referred, with the reason.
+    It reads the columns ``<prefix><class>`` and the group columns of the calibrated ``predictor``,
+    as ``faircover predict`` would; ``probability`` (one score) and ``groups`` name others. A row
+    with a bad score, or a missing or unseen group, is referred, with the reason.
     ``dialect`` names the database, such as ``"postgres"``; SQLite and DuckDB need none.
     """
     fitted, engine = predictor.calibration_, engine_for(dialect)

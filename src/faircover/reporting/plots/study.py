@@ -38,7 +38,7 @@ _BOX_PARTS = ("whislo", "q1", "med", "q3", "whishi")
 _CLOSENESS_KEYS = ("dataset", "model", "protocol", "score", "alpha")
 
 
-def score_distributions(report: StudyReport, **which: Any) -> Figure:
+def score_distributions(report: StudyReport, **which: str | float | None) -> Figure:
     """Each group's true-label scores, with its own quantile and the pooled one, for each model.
 
     ``which`` picks by ``dataset``, ``model``, ``score`` or ``alpha``; the first match is drawn.
@@ -74,7 +74,7 @@ def score_distributions(report: StudyReport, **which: Any) -> Figure:
     return canvas.finish(figure, title, legend, columns=3)
 
 
-def group_coverage(report: StudyReport, **which: Any) -> Figure:
+def group_coverage(report: StudyReport, **which: str | float | None) -> Figure:
     """Each group's coverage against 1 − α and 1 − α + d / ((n + 1) P(group)), for each model.
 
     The bounds are always drawn, and claimed only for a strategy that covers each group.
@@ -131,7 +131,7 @@ def upper_bounds(result: Result) -> list[float]:
     return [min(1.0, 1 - result["alpha"] + slack / share) if share else 1.0 for share in shares]
 
 
-def calibration_size(report: StudyReport, **which: Any) -> Figure:
+def calibration_size(report: StudyReport, **which: str | float | None) -> Figure:
     """Box plots of one pooled threshold's coverage by calibration size, beside the theory.
 
     ``which`` picks by ``dataset``, ``model``, ``score`` or ``alpha``; the first match is drawn.
@@ -180,7 +180,7 @@ def coverage_laws(sizes: list[int], alpha: float, test_rows: int) -> tuple[Array
     return np.asarray(beta.ppf(levels, *shapes)), covered / test_rows
 
 
-def closeness(report: StudyReport, **which: Any) -> Figure:
+def closeness(report: StudyReport, **which: str | float | None) -> Figure:
     """The worst-case gap and the set size of each strategy against c.
 
     A strategy that takes no closeness, such as ``marginal``, is a level line. ``which`` picks by
