@@ -3,18 +3,14 @@
 import numpy as np
 from torch import Tensor
 
+from faircover.core.interfaces.metric import Referral
 from faircover.core.rates.bounds import Array
 from faircover.fairness_metrics.disparate_impact import Ratio
 from faircover.plugin_api import Counts, SetMetric
 
 
-class ReferralParity(SetMetric):
+class ReferralParity(Referral):
     """P(the set does not hold exactly one label | group)."""
-
-    fixes_label = False
-
-    def measure(self, sets: Tensor, labels: Tensor | None, label: int) -> Tensor:
-        return sets.sum(dim=1) != 1
 
 
 class DecisionParity(SetMetric):

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from faircover.core.interfaces.metric import Coverage
 from faircover.plugin_api import FairnessMetric
 
 
@@ -33,7 +34,5 @@ class EqualizedOdds(FairnessMetric):
         return EqualOpportunity().cells(labels, label) | PredictiveEquality().cells(labels, label)
 
 
-class EqualizedCoverage(DemographicParity):
+class EqualizedCoverage(Coverage):
     """P(true label in set | group), as in Romano et al. 2020."""
-
-    fixes_label = False

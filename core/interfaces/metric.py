@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from faircover.core.rates.contrast import Contrast, Difference
+from faircover.core.data.task import Classification
+from faircover.core.rates.contrast import Contrast, Difference, MeanDifference
 
 
 class FairnessMetric(ABC):
@@ -48,9 +49,52 @@ class SetMetric(FairnessMetric):
         ``contrast = MeanDifference()``. ``labels`` is None unless ``needs_labels`` is set.
         """
 
+    def condition(self, sets: Tensor, label: int) -> Tensor | None:
+        """Which rows count, if that depends on their sets, as for the errors among decisions.
+
+        The measure must then be an event. Such a rate can be audited and monitored, and no
+        strategy enforces it.
+        """
+        return None
+
     def largest(self, classes: int) -> float:
         """The most that ``measure`` can be, with this many classes."""
         return 1.0
 
     def cells(self, labels: Tensor, label: int) -> Mapping[str, Tensor]:
         return {"all rows": labels >= 0}
+
+
+class Coverage(FairnessMetric):
+    """P(the set holds the true label)."""
+
+    fixes_label = False
+
+    def cells(self, labels: Tensor, label: int) -> Mapping[str, Tensor]:
+        return {"all rows": labels >= 0}
+
+
+class Referral(SetMetric):
+    """P(the set does not hold exactly one label)."""
+
+    fixes_label = False
+
+    def measure(self, sets: Tensor, labels: Tensor | None, label: int) -> Tensor:
+        return Classification().sizes(sets) != 1
+
+
+class Size(SetMetric):
+    """E[labels in the set]."""
+
+    fixes_label = False
+    contrast = MeanDifference()
+
+    def measure(self, sets: Tensor, labels: Tensor | None, label: int) -> Tensor:
+        return Classification().sizes(sets)
+
+    def largest(self, classes: int) -> float:
+        return classes
+
+
+def has_condition(metric: FairnessMetric | None) -> bool:
+    return isinstance(metric, SetMetric) and type(metric).condition is not SetMetric.condition

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from faircover.core.data.classes import label_positions
+from faircover.core.data.task import Classification
 from faircover.core.errors import PluginError, require
 from faircover.core.interfaces.metric import FairnessMetric, SetMetric
 from faircover.core.rates.contrast import ROUNDING, Contrast, Counts, check_consistent
@@ -36,8 +37,8 @@ class Comparison:
     @cached_property
     def needs_labels(self) -> bool:
         """Whether only rows with a true label can count."""
-        own = self.label is None if self.set_metric is None else self.set_metric.needs_labels
-        return own or not bool(self.members.all())
+        reads = self.label is None if self.set_metric is None else self.set_metric.needs_labels
+        return reads or not bool(self.members.all())
 
     @property
     def largest(self) -> float:
@@ -53,7 +54,7 @@ class Comparison:
         metric, known = self.set_metric, labels.clamp(min=0)
         if metric is None:
             true = self.label is None
-            return sets.gather(1, known[:, None])[:, 0] if true else sets[:, self.label]
+            return Classification().covers(sets, known) if true else sets[:, self.label]
         label = -1 if self.label is None else self.label
         values = metric.measure(sets, known if metric.needs_labels else None, label)
         if not isinstance(values, Tensor) or values.shape != labels.shape:
@@ -68,6 +69,18 @@ class Comparison:
         if not ((values >= 0) & (values <= self.largest)).all():
             raise PluginError(f"{self.metric}: measure must lie from 0 to {self.largest:g}")
         return values
+
+    def condition(self, sets: Tensor) -> Tensor:
+        """Which rows count by their sets, under a metric that has a condition."""
+        assert self.set_metric
+        rows = self.set_metric.condition(sets, -1 if self.label is None else self.label)
+        is_mask = isinstance(rows, Tensor) and (rows.dtype, rows.shape) == (
+            torch.bool,
+            (len(sets),),
+        )
+        if rows is None or not is_mask or self.contrast.takes_quantities:
+            raise PluginError(f"{self.metric}: condition needs a boolean a row, and an event")
+        return rows
 
     def on_full_sets(self) -> Tensor:
         """The measure of a full set, for each true label in the cell."""

@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any, Self
 
 from faircover.core.errors import require
-from faircover.core.interfaces.metric import FairnessMetric, SetMetric
+from faircover.core.interfaces.metric import FairnessMetric, SetMetric, has_condition
 from faircover.core.rates.comparison import (
     Comparison,
     list_comparisons,
     positive_positions,
     resolve_metrics,
 )
+from faircover.core.rates.limit import Limit
 from faircover.core.rates.pairing import Pairing
 from faircover.core.registry.options import normalize
 
@@ -24,15 +25,15 @@ Closeness = float | Mapping[str, float]
 class Criterion:
     """Metrics whose gaps must all be at most ``closeness``, over the ``positive_labels``.
 
-    Where metrics have their own ``limits``, or ``pairing`` compares only some groups, a strategy
-    that ignores both is stricter than it need be: ``closeness`` is the smallest limit.
+    ``by_metric`` holds each as a ``Limit``. Where those differ, or ``pairing`` compares only some
+    groups, a strategy that ignores both is stricter than it need be: ``closeness`` is the least.
     """
 
     metrics: Mapping[str, FairnessMetric]
     closeness: float
     classes: tuple[str, ...]
     positive_labels: tuple[int, ...]
-    limits: Mapping[str, float] = field(default_factory=dict)
+    by_metric: Mapping[str, Limit] = field(default_factory=dict)
     pairing: Pairing = field(default_factory=Pairing)
 
     @classmethod
@@ -46,10 +47,18 @@ class Criterion:
     ) -> Self:
         """From the user's own terms: names or instances, and labels by name or position."""
         resolved = resolve_metrics(metrics)
-        limits = limits_of(resolved, closeness, len(classes))
-        least = min(limits.values()) if limits else check_closeness(closeness)
+        require_fixed_cells(resolved)
+        limits = limits_of(resolved, closeness, len(classes), positive_labels)
+        least = (
+            min(each.bound for each in limits.values()) if limits else check_closeness(closeness)
+        )
         positives = positive_positions(positive_labels, classes)
         return cls(resolved, least, classes, positives, limits, pairing or Pairing())
+
+    @cached_property
+    def limits(self) -> Mapping[str, float]:
+        """Each metric's closeness."""
+        return {name: limit.bound for name, limit in self.by_metric.items()}
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -86,6 +95,12 @@ def sees_sets(metrics: Mapping[str, FairnessMetric]) -> bool:
     return any(isinstance(metric, SetMetric) for metric in metrics.values())
 
 
+def require_fixed_cells(metrics: Mapping[str, FairnessMetric]) -> None:
+    for name, metric in metrics.items():
+        text = f"the rows that {name} counts depend on the sets, so it can only be audited"
+        require(not has_condition(metric), text)
+
+
 def check_closeness(closeness: Any, largest: float = 1.0) -> float:
     hints = {1.0: "at most 1 (0.1 is ten points)", math.inf: "a number"}
     hint = hints.get(largest, f"at most {largest:g}")
@@ -97,11 +112,12 @@ def check_closeness(closeness: Any, largest: float = 1.0) -> float:
 
 
 def limits_of(
-    metrics: Mapping[str, FairnessMetric], closeness: Closeness | None, classes: int
-) -> dict[str, float]:
-    """Each metric's closeness, from one number for all or from a mapping by name."""
-    if closeness is None:
-        return {}
+    metrics: Mapping[str, FairnessMetric],
+    closeness: Closeness | None,
+    classes: int,
+    labels: Any = None,
+) -> dict[str, Limit]:
+    """Each metric's limit, from one closeness or from a mapping by name. None sets no bound."""
     given = dict.fromkeys(metrics, closeness)
     if isinstance(closeness, Mapping):
         # A metric's options may be left out of its name.
@@ -113,10 +129,12 @@ def limits_of(
             f"closeness names {', '.join(given) or 'nothing'}, and the metrics are "
             f"{', '.join(metrics) or 'none'}. Give one for each metric",
         )
-    return {
-        name: check_closeness(given[name], m.largest(classes) if isinstance(m, SetMetric) else 1.0)
-        for name, m in metrics.items()
-    }
+    limits = {}
+    for name, metric in metrics.items():
+        largest = metric.largest(classes) if isinstance(metric, SetMetric) else 1.0
+        gap = math.inf if closeness is None else check_closeness(given[name], largest)
+        limits[name] = Limit(metric, labels if metric.fixes_label else None, gap_at_most=gap)
+    return limits
 
 
 def as_given(limits: Mapping[str, float], closeness: Closeness | None) -> Closeness | None:
@@ -126,11 +144,12 @@ def as_given(limits: Mapping[str, float], closeness: Closeness | None) -> Closen
     return float(closeness)
 
 
-def check_ratios(metrics: Mapping[str, FairnessMetric], limits: Mapping[str, float]) -> None:
+def check_ratios(metrics: Mapping[str, FairnessMetric], limits: Mapping[str, Limit]) -> None:
     """A ratio's closeness is what it may fall short of 1, and is easily taken for the ratio."""
-    for name, c in limits.items():
+    for name, limit in limits.items():
+        c = limit.bound
         require(
-            c <= 0.5 or not metrics[name].contrast.is_ratio,
+            not 0.5 < c < math.inf or not metrics[name].contrast.is_ratio,
             f"a closeness of {c:g} would accept a {name} as low as {1 - c:.3g}, and the most is "
             f"0.5. To require a ratio of at least {c:g}, give {1 - c:.3g}. The four-fifths rule "
             "is 0.2",

@@ -7,20 +7,26 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from faircover.core.data.task import Classification, Task
+from faircover.core.interfaces.metric import has_condition
 from faircover.core.rates.comparison import Comparison
 from faircover.core.rates.contrast import Counts
 
 _ENTRIES_AT_ONCE = 2**20
+_CLASSES = Classification()
 
 
 @dataclass(frozen=True)
 class Outcomes:
     """All that an audit reads of each row's set: as flags, or as means over several of its sets.
 
-    ``included`` and ``alone`` have a column for each label. ``extremes`` marks an empty and a full
-    set. ``measures`` and ``squares`` have a column for each comparison of a ``SetMetric``.
+    ``included`` and ``alone`` have a column for each class, and the first adds up to the size. A
+    task without classes has one column, and decides nothing. ``extremes`` marks an empty and a
+    full set. ``measures`` and ``squares`` have a column for each comparison of a ``SetMetric``.
+    Under a condition, ``squares`` marks the rows that meet it: an event needs no squares.
     """
 
+    covered: Tensor
     included: Tensor
     alone: Tensor
     extremes: Tensor
@@ -28,28 +34,39 @@ class Outcomes:
     squares: Tensor
 
     @classmethod
-    def of(cls, sets: Tensor, labels: Tensor, comparisons: Sequence[Comparison] = ()) -> Self:
-        sizes = sets.sum(dim=1, keepdim=True)
-        values = [c.measure(sets, labels) for c in comparisons if c.set_metric]
+    def of(
+        cls,
+        sets: Tensor,
+        labels: Tensor,
+        comparisons: Sequence[Comparison] = (),
+        task: Task = _CLASSES,
+    ) -> Self:
+        covered, sizes = task.covers(sets, labels)[:, None], task.sizes(sets)[:, None]
+        if isinstance(task, Classification):
+            included, alone, full = sets, sets & (sizes == 1), sizes == sets.shape[1]
+        else:
+            included, alone, full = sizes.double(), torch.zeros_like(covered), sizes.isinf()
+        measured = [c for c in comparisons if c.set_metric]
+        values = [c.measure(sets, labels) for c in measured]
         dtype = torch.float64 if any(v.is_floating_point() for v in values) else torch.long
-        measures = sizes.new_zeros((len(sets), len(values)), dtype=dtype)
-        for column, value in enumerate(values):
-            measures[:, column] = value
-        extremes = torch.cat([sizes == 0, sizes == sets.shape[1]], dim=1)
-        return cls(sets, sets & (sizes == 1), extremes, measures, measures**2)
+        measures, squares = sizes.new_zeros((2, len(sets), len(values)), dtype=dtype)
+        for column, (comparison, value) in enumerate(zip(measured, values, strict=True)):
+            if has_condition(comparison.set_metric):
+                counts = comparison.condition(sets)
+                measures[:, column], squares[:, column] = value & counts, counts
+            else:
+                measures[:, column], squares[:, column] = value, value.to(dtype) ** 2
+        extremes = torch.cat([sizes == 0, full], dim=1)
+        return cls(covered, included, alone, extremes, measures, squares)
 
     @property
     def parts(self) -> tuple[Tensor, ...]:
         return tuple(vars(self).values())
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
-        return type(self)(*map(function, self.parts))
-
-    def values(self, labels: Tensor, comparisons: Sequence[Comparison]) -> Tensor:
+    def values(self, comparisons: Sequence[Comparison]) -> Tensor:
         """What each row adds to each comparison, if it is in the cell: ``(rows, comparisons)``."""
         classes, measured = self.included.shape[1], iter(range(self.measures.shape[1]))
-        covered = self.included.gather(1, labels.clamp(min=0)[:, None])
-        table = [self.included, covered, *([self.measures] if self.measures.shape[1] else [])]
+        table = [self.included, self.covered, *([self.measures] if self.measures.shape[1] else [])]
         columns = [
             classes + 1 + next(measured)
             if c.set_metric
@@ -90,15 +107,19 @@ class Tally:
         groups: Tensor,
         num_groups: int,
         comparisons: Sequence[Comparison] = (),
+        task: Task = _CLASSES,
     ) -> Self:
-        """Count boolean ``sets`` ``(rows, classes)``. A row without a label has the label -1."""
+        """Count the ``sets`` of a task, one a row. A row may have the task's ``no_label``."""
         step = max(1, _ENTRIES_AT_ONCE // (sets.shape[1] + len(comparisons)))
-        first = Outcomes.of(sets[:step], labels[:step], comparisons)
-        tally = cls.sum(first, labels[:step], groups[:step], num_groups, comparisons)
+        columns = labels
+        if not isinstance(task, Classification):  # every label is counted in the one column
+            columns = -((labels == task.no_label) | labels.isnan()).long()
+        first = Outcomes.of(sets[:step], labels[:step], comparisons, task)
+        tally = cls.sum(first, columns[:step], groups[:step], num_groups, comparisons)
         for start in range(step, len(sets), step):
             block = slice(start, start + step)
-            outcomes = Outcomes.of(sets[block], labels[block], comparisons)
-            tally._add(outcomes, labels[block], groups[block], comparisons)
+            outcomes = Outcomes.of(sets[block], labels[block], comparisons, task)
+            tally._add(outcomes, columns[block], groups[block], comparisons)
         return tally
 
     @classmethod
@@ -131,7 +152,7 @@ class Tally:
         cells = groups * self.included.shape[1] + known[:, 0]
         for total, values in (
             (self.label_rows, labelled),
-            (self.label_covered, outcomes.included.gather(1, known) * labelled),
+            (self.label_covered, outcomes.covered),
             (self.decided_right, outcomes.alone.gather(1, known) * labelled),
         ):
             total.view(-1).index_add_(0, cells, values[:, 0].to(total.dtype))
@@ -140,7 +161,7 @@ class Tally:
         needs = torch.tensor([c.needs_labels for c in comparisons], device=labels.device)
         members = torch.stack([c.members for c in comparisons], dim=1).to(labels.device)
         usable = labelled | ~needs
-        inside, values = members[known[:, 0]] & usable, outcomes.values(labels, comparisons)
+        inside, values = members[known[:, 0]] & usable, outcomes.values(comparisons)
         add(self.group_hits, values * usable)
         add(self.cell_hits, values * inside)
         if measured := [index for index, c in enumerate(comparisons) if c.set_metric]:
@@ -167,19 +188,27 @@ class Tally:
         rows = self.set_kinds[:, 0].cpu().long().numpy()
         return Counts(held, rows, held, rows, largest=self.included.shape[1])
 
-    def counts(self, comparisons: Sequence[Comparison]) -> list[Counts]:
-        """The counts of the comparisons that this tally was made for."""
+    def referrals(self) -> Counts:
+        """How many of each group's sets do not hold exactly one label."""
+        rows = self.set_kinds[:, 0].cpu().long().numpy()
+        referred = (rows - self.decided.cpu().numpy().sum(axis=1)).clip(0)
+        return Counts(referred, rows, referred, rows)
+
+    def counts(self, comparisons: Sequence[Comparison], first: int = 0) -> list[Counts]:
+        """The counts of the comparisons that this tally was made for, from the ``first`` on."""
         label_rows = self.label_rows.cpu().long().numpy()
         everyone, labelled = self.sizes().rows, label_rows.sum(axis=1)
         hits, squares, group_hits = (part.cpu().numpy().T for part in self.parts[-3:])
-        return [
-            Counts(
+        found = []
+        for index, c in enumerate(comparisons, first):
+            rows = label_rows @ c.members.numpy() if c.needs_labels else everyone
+            counts = Counts(
                 hits[index],
-                label_rows @ c.members.numpy() if c.needs_labels else everyone,
+                squares[index] if has_condition(c.set_metric) else rows,
                 group_hits[index],
                 labelled if c.needs_labels else everyone,
                 squares[index] if c.contrast.takes_quantities and c.set_metric else None,
                 c.largest,
             )
-            for index, c in enumerate(comparisons)
-        ]
+            found.append(counts)
+        return found

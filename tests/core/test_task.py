@@ -11,6 +11,7 @@ from faircover import ConformalPredictor, Groups, InputError, PluginError, Rows,
 from faircover.core.data.task import Task
 from faircover.core.errors import require
 from faircover.core.interfaces.promise import Claim, Promise
+from faircover.core.rates.tally import Tally
 from faircover.core.registry import registry
 
 
@@ -119,3 +120,11 @@ def test_a_score_or_sets_of_another_task_are_refused():
         ConformalPredictor(score="lac").calibrate_rows(rows)
     with pytest.raises(PluginError, match=r"float64 of shape \(50, 2\)"):
         calibrated(Marks(), rows).predict_rows(rows)
+
+
+def test_a_tally_counts_coverage_and_size_by_the_task():
+    sets = torch.tensor([[0, 1.5], [0, 1], [2, 6], [0, 1]], dtype=torch.float64)
+    labels, groups = torch.tensor([1, 2, 3, math.nan]), torch.tensor([0, 0, 1, 1])
+    tally = Tally.count(sets, labels, groups, 2, task=TASK)
+    assert (tally.coverage().hits.tolist(), tally.coverage().rows.tolist()) == ([1, 1], [2, 1])
+    assert tally.sizes().hits.tolist() == [2.5, 5]

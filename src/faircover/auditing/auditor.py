@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from faircover.auditing.assessment import assess
+from faircover.auditing.limits import Check
 from faircover.auditing.report import AuditReport
 from faircover.auditing.terms import Terms
 from faircover.auditing.totals import GroupTotals
@@ -17,8 +18,13 @@ from faircover.core.data.groups import JOINER, Grouping, Groups, group_columns
 from faircover.core.data.noise import text_keys
 from faircover.core.data.rows import Rows
 from faircover.core.errors import require
-from faircover.core.rates.comparison import list_comparisons, positive_positions, resolve_metrics
+from faircover.core.rates.comparison import (
+    Comparison,
+    positive_positions,
+    resolve_metrics,
+)
 from faircover.core.rates.criterion import Closeness, as_given, check_ratios, limits_of
+from faircover.core.rates.limit import Limit
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import collecting
 from faircover.inputs.alignment import check_row_order
@@ -67,10 +73,18 @@ class Auditor:
             closeness is None or self.metrics,
             "a closeness needs a metric to apply to: name one with metrics=",
         )
-        self.limits = limits_of(self.metrics, closeness, len(self.classes))
+        limits = limits_of(self.metrics, closeness, len(self.classes), positive_labels)
+        self.limits = {} if closeness is None else {n: each.bound for n, each in limits.items()}
         self.positive_labels = positive_positions(positive_labels, self.classes)
-        self.comparisons = list_comparisons(self.metrics, self.classes, self.positive_labels)
-        check_ratios(self.metrics, self.limits)
+        check_ratios(self.metrics, limits)
+        self.checks: list[Check] = []
+        self.comparisons: list[Comparison] = []
+        for name, limit in limits.items():
+            self.add_limit(limit, name)
+        if min_coverage:
+            self.add_limit(Limit("coverage", at_least=min_coverage))
+        if max_referral:
+            self.add_limit(Limit("referral", at_most=max_referral), "referral_share")
         self.notes: list[str] = []
         require(
             self.metrics or not self.terms.pairing.references,
@@ -83,6 +97,16 @@ class Auditor:
         self._copies: Copies | None = Copies()
         values = {value for name in expected_groups for value in name.split(JOINER)}
         self._real = list(filter(is_marker, map(str, values)))
+
+    def check(self, limit: Limit, name: str = "") -> Check:
+        return Check.of(limit, self.classes, self.terms.pairing, len(self.comparisons), name)
+
+    def add_limit(self, limit: Limit, name: str = "") -> None:
+        # Only before the first batch, since the tallies have a column for each comparison.
+        check = self.check(limit, name)
+        require(all(c.name != check.name for c in self.checks), f"{check.name} has two limits")
+        self.checks.append(check)
+        self.comparisons += [] if check.column is None else check.comparisons
 
     def update(self, sets: Any, labels: Any, groups: Any) -> None:
         """Count one batch. ``labels`` may be None, or hold missing values."""
@@ -199,14 +223,13 @@ class Auditor:
             tally,
             grouping,
             self.classes,
-            self.comparisons,
+            self.checks,
             self.terms,
-            self.limits,
             notes=self.notes + notes,
             calibration=self._calibration,
             reused=self._reuse.share() if self._reuse else 0.0,
             copies=self._copies.times() if self._copies else 1.0,
-            skipped=self._skipped,
+            skipped=self._skipped or tally.map(lambda part: 0 * part[:1]),
         )
         return AuditReport(
             content

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from faircover.auditing.verdict import FAIL, INCONCLUSIVE, PASS, POWER
+from faircover.auditing.verdict import POWER
+from faircover.core.rates.limit import FAIL, INCONCLUSIVE, PASS
 from faircover.core.wording import counted, listed, percent
 
 _RESTS_ON = {
@@ -16,6 +17,7 @@ _RESTS_ON = {
     "few_decisions": "a decision that almost nobody gets",
     "constant_model": "a model that tells no row from another",
 }
+_WITHHELD = "gets no verdict, since the rows with a label are not a random sample."
 _DOUBTS = {
     "reused_rows": "these rows set the predictor's thresholds",
     "repeated_rows": "the rows are copies of each other",
@@ -66,11 +68,15 @@ def label_scope(positive_labels: Sequence[str], classes: Sequence[str]) -> str:
 
 
 def _gate_reason(name: str, entry: Mapping[str, Any], sure: str) -> str:
-    subject = "true coverage" if name == "coverage" else "true share of referrals"
-    within, beyond = ("at least", "below") if name == "coverage" else ("at most", "above")
-    limit = percent(entry["limit"])
+    subject = "true share of referrals" if name == "referral_share" else f"true {name}"
+    floor = entry["relation"] == "at_least" if "relation" in entry else name == "coverage"
+    within, beyond = ("at least", "below") if floor else ("at most", "above")
+    limit = f"{entry['limit']:g}" if "relation" in entry else percent(entry["limit"])
+    if entry.get("each_group"):
+        subject, within = subject.removesuffix(" in each group"), f"in each group {within}"
+        beyond = f"in some group {beyond}"
     if entry.get("withheld"):
-        return "Coverage gets no verdict, since the rows with a label are not a random sample."
+        return f"{name.capitalize()} {_WITHHELD}"
     if entry["verdict"] == INCONCLUSIVE:
         return f"These rows cannot tell whether the {subject} is {within} {limit}."
     return f"The {subject} is {within if entry['verdict'] == PASS else beyond} {limit}, {sure}."
@@ -94,7 +100,7 @@ def _metric_reason(metric: str, entry: Mapping[str, Any], sure: str) -> str:
             f"{' and '.join(failing['groups'])}."
         )
     if entry.get("withheld"):
-        return f"{metric} gets no verdict, since the rows with a label are not a random sample."
+        return f"{metric} {_WITHHELD}"
     if entry["empty_cells"]:
         return f"There are no rows to count for {entry['empty_cells'][0]}."
     if len(entry["comparisons"][0]["groups"]) < 2:

@@ -33,9 +33,9 @@ def set_figures(
     groups: dict[str, Any] = {}
     headlines = []
     for partition in partitions:
-        own = pooled(tally, partition)
-        groups |= dict(zip(partition.names, _by_group(own, classes, level), strict=True))
-        headlines += [headline_figures(own)] if len(partition.names) > 1 else []
+        pooled = _pooled(tally, partition)
+        groups |= dict(zip(partition.names, _by_group(pooled, classes, level), strict=True))
+        headlines += [headline_figures(pooled)] if len(partition.names) > 1 else []
     gaps = {
         key: number(np.max([figures[key] for figures in headlines])) if headlines else None
         for key in ("coverage_gap", "size_gap")
@@ -43,7 +43,7 @@ def set_figures(
     return {**overall, **gaps, "groups": groups}
 
 
-def pooled(tally: Tally, partition: Partition) -> Tally:
+def _pooled(tally: Tally, partition: Partition) -> Tally:
     return tally.map(lambda part: torch.from_numpy(partition.pool(part.numpy().T).T))
 
 
@@ -56,7 +56,7 @@ def _by_group(tally: Tally, classes: Sequence[str], level: float) -> list[dict[s
         "coverage": _shares(covered.hits, covered.rows),
         "mean_size": _shares(sizes.hits, sizes.rows),
         "empty_share": _shares(empty, sizes.rows),
-        "referral_share": _shares((sizes.rows - decided.sum(axis=1)).clip(0), sizes.rows),
+        "referral_share": _shares(tally.referrals().hits, sizes.rows),
         "full_share": _shares(full, sizes.rows),
     }
     by_label = {

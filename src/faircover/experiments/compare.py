@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from faircover.auditing.checks import HOLLOW
+from faircover.auditing.cautions import HOLLOW
 from faircover.core.data.columns import as_text
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require

@@ -12,12 +12,13 @@ from typing import Any, Self
 import numpy as np
 
 from faircover.auditing.assessment import without_passes
-from faircover.auditing.verdict import INCONCLUSIVE, PASS, overall_verdict
+from faircover.auditing.verdict import overall_verdict
 from faircover.core.data.rows import Rows
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.comparison import Comparison
 from faircover.core.rates.contrast import ROUNDING, Difference
+from faircover.core.rates.limit import INCONCLUSIVE, PASS
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import warning_fields, warnings_in
 from faircover.experiments import gaps

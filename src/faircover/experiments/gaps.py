@@ -13,6 +13,7 @@ from torch import Tensor
 from faircover.auditing.figures import headline_figures
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError
+from faircover.core.interfaces.metric import has_condition
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.comparison import (
     Comparison,
@@ -48,12 +49,12 @@ class RowValues:
     def _outcomes(self, comparisons: Sequence[Comparison] = ()) -> Outcomes:
         classes, measured = len(self.rows.classes), [c for c in self.comparisons if c.set_metric]
         *parts, measures, squares = self.values.split(
-            [classes, classes, 2, *[len(measured)] * 2], 1
+            [1, classes, classes, 2, *[len(measured)] * 2], 1
         )
         place = {id(comparison): column for column, comparison in enumerate(measured)}
         wanted = [place[id(c)] for c in comparisons if c.set_metric]
-        included, alone, extremes = parts
-        return Outcomes(included, alone, extremes, measures[:, wanted], squares[:, wanted])
+        covered, included, alone, extremes = parts
+        return Outcomes(covered, included, alone, extremes, measures[:, wanted], squares[:, wanted])
 
     def tally(self, comparisons: Sequence[Comparison] = ()) -> Tally:
         """The counts for some of ``self.comparisons``."""
@@ -63,7 +64,7 @@ class RowValues:
 
     @property
     def covered(self) -> Array:
-        return self._outcomes().included.gather(1, self.rows.labels[:, None])[:, 0].double().numpy()
+        return self._outcomes().covered[:, 0].double().numpy()
 
     @property
     def sizes(self) -> Array:
@@ -71,7 +72,7 @@ class RowValues:
 
     def measured(self, comparison: Comparison) -> Array:
         """What ``comparison`` measures on each row, whether or not the row is in its cell."""
-        values = self._outcomes([comparison]).values(self.rows.labels, [comparison])
+        values = self._outcomes([comparison]).values([comparison])
         return values[:, 0].double().numpy()
 
 
@@ -96,7 +97,7 @@ def every_comparison(classes: tuple[str, ...], positive_labels: Any) -> list[Com
     for offer in registry.offers("metric"):
         with suppress(InputError):  # one that needs options, or does not suit these classes
             found += list_comparisons(resolve_metrics(offer.plugin.name), classes, positives)
-    return found
+    return [comparison for comparison in found if not has_condition(comparison.set_metric)]
 
 
 def every_metric_gap(sets: Tensor, rows: Rows, positive_labels: Any) -> dict[str, float | None]:

@@ -9,7 +9,7 @@ from faircover.core.errors import require
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.rates.comparison import resolve_metrics
-from faircover.core.rates.criterion import Closeness
+from faircover.core.rates.criterion import Closeness, require_fixed_cells
 from faircover.core.registry import registry
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.decisions import default_score
@@ -30,6 +30,7 @@ class Method:
 
     def __post_init__(self) -> None:
         self.predictor()  # a bad argument should fail before any training
+        require_fixed_cells(resolve_metrics(self.metric))
         require(
             resolve_metrics(self.metric) or self.closeness is None,
             "a closeness needs a metric to apply to: name one with metric=",

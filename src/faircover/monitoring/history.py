@@ -15,17 +15,19 @@ from faircover.core.rates.bounds import Array
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import warn
 from faircover.inputs.copies import Copies, set_keys
-from faircover.monitoring.groups import KnownGroups
-from faircover.monitoring.periods import Period, digest_of, order_of
-from faircover.monitoring.rows import (
+from faircover.monitoring.periods import (
     FIRST,
     REPEAT,
     RETURNING,
     UNKNOWN,
+    KnownGroups,
+    Period,
     among,
+    digest_of,
     has_ids,
     mostly_distinct,
     one_of_each_id,
+    order_of,
     waiting,
 )
 

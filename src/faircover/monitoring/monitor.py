@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from faircover.auditing.checks import HOLLOW
+from faircover.auditing.cautions import HOLLOW
 from faircover.core.data.classes import label_positions
 from faircover.core.data.columns import as_text
 from faircover.core.errors import require
@@ -20,18 +20,17 @@ from faircover.core.warnings import code_of, collecting, warning_fields, warning
 from faircover.inputs.alignment import check_row_order
 from faircover.inputs.arrays import as_id_keys
 from faircover.monitoring import alarms
-from faircover.monitoring.checks import list_checks, look_share
-from faircover.monitoring.groups import KnownGroups
+from faircover.monitoring.alarms import list_checks, look_share
 from faircover.monitoring.history import History
-from faircover.monitoring.periods import Period
+from faircover.monitoring.periods import UNKNOWN, KnownGroups, Period, read_rows
 from faircover.monitoring.report import (
     MonitorReport,
     about_checks,
     about_sets,
+    check_entry,
     labelled_shares,
     period_figures,
 )
-from faircover.monitoring.rows import UNKNOWN, read_rows
 from faircover.monitoring.state import period_from_dict, period_to_dict, read_state, write_state
 from faircover.monitoring.times import Calendar
 from faircover.predictor.bad_rows import warn_of_bad_rows
@@ -72,11 +71,14 @@ class Monitor:
             "strict" not in terms, "a monitor takes no strict=: cap referrals with max_referral="
         )
         self.predictor, self.classes = predictor, predictor.classes_
+        limits = terms.pop("_limits", ())
         self.auditor = predictor.auditor(min_coverage=min_coverage, confidence=confidence, **terms)
         require(
             self.auditor.metrics.keys() <= self.auditor.limits.keys(),
             "a monitor needs a limit for each metric: give closeness=",
         )
+        for limit in limits:
+            self.auditor.add_limit(limit)
         self.accept_hollow, self.calendar = accept_hollow, Calendar(period_format, period_unit)
         self._checks, self._level = list_checks(predictor.calibration_, self.auditor)
         self.alarms: list[dict[str, Any]] = []
@@ -202,9 +204,7 @@ class Monitor:
         require(len(known) <= MAX_PERIODS, TOO_MANY)
         self._history.periods = {name: known[name] for name in order if name in known}
         for check in self._checks:
-            if check.needs_labels and not period.labelled:
-                continue
-            if not check.sees_change(earlier.tally if earlier else None, period.tally, self.groups):
+            if not alarms.sees_change(check, earlier, period, self.groups):
                 continue
             self._looks[check.name] += 1
             level = self._level * look_share(self._looks[check.name])
@@ -221,7 +221,7 @@ class Monitor:
             warn_if_void(self.predictor.calibration_)
         periods, outcomes = list(self.periods.values()), self._outcomes
         unmade = list(about_checks(self._checks, outcomes, self.groups))
-        signs = about_sets(periods, self.groups, self._checks, self.auditor)
+        signs = about_sets(periods, self.groups, self._checks, self.classes)
         of_sets = {code_of(text): text for text in signs}
         hollow = [code for code in of_sets if code in HOLLOW]
         unsure = not outcomes or unmade or (hollow and not self.accept_hollow)
@@ -229,7 +229,7 @@ class Monitor:
             {
                 "status": "alarm" if self.alarms else "inconclusive" if unsure else "quiet",
                 "alarms": list(self.alarms),
-                "checks": [c.to_dict() | {"outcome": outcomes.get(c.name)} for c in self._checks],
+                "checks": [check_entry(c, outcomes.get(c.name)) for c in self._checks],
                 "hollow": hollow,
                 "periods": [
                     period_figures(p, self.groups, self.classes, self._checks) for p in periods
@@ -248,7 +248,7 @@ class Monitor:
         auditor = self.auditor
         return {
             "predictor": self.predictor.to_dict()["identity"],
-            "limits": {check.name: round(check.limit, 9) for check in self._checks},
+            "limits": {check.name: round(check.limit.bound, 9) for check in self._checks},
             "confidence": auditor.terms.confidence,
             "positive_labels": list(auditor.positive_labels),
             "pairs": auditor.terms.pairing.to_dict(),

@@ -5,18 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from faircover.auditing import checks as audit_checks
-from faircover.auditing.auditor import Auditor
+from faircover.auditing import cautions
 from faircover.auditing.figures import set_figures
-from faircover.auditing.verdict import PASS
+from faircover.auditing.limits import Check
 from faircover.core.rates.pairing import Partition
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText
 from faircover.core.wording import listed, number
-from faircover.monitoring.alarms import WITHHELD
-from faircover.monitoring.checks import Check, GapCheck, ShareCheck
-from faircover.monitoring.groups import KnownGroups
-from faircover.monitoring.periods import Period
+from faircover.monitoring.alarms import WITHHELD, finding
+from faircover.monitoring.periods import KnownGroups, Period
 from faircover.results import Report
 
 _ROWS_FOR_SIZES, _ROWS_FOR_LABELS = 200, 2000
@@ -47,21 +44,29 @@ class MonitorReport(Report):
         ]
 
 
+def check_entry(check: Check, outcome: str | None) -> dict[str, Any]:
+    figure = "coverage" if check.group else check.name
+    if check.limit.compares_groups:
+        figure = "ratio" if check.is_ratio else "gap"
+    entry = {"name": check.name, "figure": figure, "group": check.group, "limit": check.limit.bound}
+    return entry | check.scope | {"outcome": outcome}
+
+
 def period_figures(
     period: Period, groups: KnownGroups, classes: Sequence[str], checks: Sequence[Check]
 ) -> dict[str, Any]:
     tally, grouping = groups.total([period.tally]), groups.grouping
     figures = set_figures(tally, [Partition.crossed(grouping.names)], classes, 0.025)
-    findings = {c.name: c.finding(tally, grouping) for c in checks if isinstance(c, GapCheck)}
+    findings = {c.name: finding(c, tally, grouping) for c in _gaps(checks)}
 
-    def picked(own: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: own[key] for key in (*FIGURES, "decisions")}
+    def picked(source: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: source[key] for key in (*FIGURES, "decisions")}
 
     return {
         "name": period.name,
         **picked(figures),
-        "gaps": {name: finding and finding.value for name, finding in findings.items()},
-        "groups": {name: picked(own) for name, own in figures["groups"].items()},
+        "gaps": {name: found and found.value for name, found in findings.items()},
+        "groups": {name: picked(group) for name, group in figures["groups"].items()},
     }
 
 
@@ -69,14 +74,11 @@ def labelled_shares(
     periods: Sequence[Period], groups: KnownGroups, classes: Sequence[str]
 ) -> dict[str, dict[str, Any]]:
     """By group, the share of rows with a true label: of each decision, and of the referred."""
-    tally = groups.total(period.tally for period in periods)
-    decided, checked = tally.decided.numpy(), tally.decided_labelled.numpy()
-    rows = np.column_stack([decided, tally.sizes().rows - decided.sum(axis=1)])
-    known = np.column_stack([checked, tally.coverage().rows - checked.sum(axis=1)])
-    shares = [list(map(number, own)) for own in known / np.where(rows > 0, rows, np.nan)]
+    known, rows = cautions.labels_by_decision(groups.total(period.tally for period in periods))
+    shares = [list(map(number, row)) for row in known / np.where(rows > 0, rows, np.nan)]
     return {
-        name: {"decided": dict(zip(classes, own[:-1], strict=True)), "referred": own[-1]}
-        for name, own in zip(groups.grouping.names, shares, strict=True)
+        name: {"decided": dict(zip(classes, row[:-1], strict=True)), "referred": row[-1]}
+        for name, row in zip(groups.grouping.names, shares, strict=True)
     }
 
 
@@ -91,10 +93,10 @@ def about_checks(
             f"{', '.join(withheld)} cannot be judged. Find the true outcome of a random "
             "sample of all cases",
         )
-    floors = [c.name for c in checks if isinstance(c, ShareCheck) and c.group]
+    floors = [c.name for c in checks if c.group]
     blind = floors if "coverage" in outcomes and outcomes.keys().isdisjoint(floors) else []
     if len(groups.values) < 2:
-        blind += [check.name for check in checks if isinstance(check, GapCheck)]
+        blind += [check.name for check in _gaps(checks)]
     if blind:
         yield WarningText(
             "other_groups",
@@ -104,24 +106,25 @@ def about_checks(
 
 
 def about_sets(
-    periods: Sequence[Period], groups: KnownGroups, checks: Sequence[Check], auditor: Auditor
+    periods: Sequence[Period], groups: KnownGroups, checks: Sequence[Check], classes: Sequence[str]
 ) -> Iterator[str]:
     """An audit's signs of useless sets, in the last periods that have enough rows to show them."""
-    classes, grouping = auditor.classes, groups.grouping
+    grouping = groups.grouping
     recent = _last(periods, _ROWS_FOR_SIZES, groups)
     figures = set_figures(recent, [Partition.crossed(grouping.names)], classes, 0.025)
-    yield from audit_checks.about_sets(figures, classes)
+    yield from cautions.about_sets(figures, classes)
     labelled = [period for period in periods if period.labelled == period.tally.sizes().rows.sum()]
     longer = _last(periods, _ROWS_FOR_LABELS, groups)
     for tally in (longer, _last(labelled or periods, _ROWS_FOR_LABELS, groups)):
-        yield from audit_checks.about_labels(tally, auditor.comparisons, classes)
+        yield from cautions.about_labels(tally, _gaps(checks), classes)
     whole = groups.total(period.tally for period in periods)
-    for check in checks:
-        if isinstance(check, GapCheck) and whole.sizes().rows.sum() >= _ROWS_FOR_SIZES:
-            found = check.finding(whole, grouping)
-            entry = {"verdict": PASS, "closeness": check.limit, check.to_dict()["figure"]: None}
-            if found and found.value <= check.limit:
-                yield from audit_checks.about_pass(whole, check.counted(whole, grouping), entry)
+    for check in _gaps(checks) if whole.sizes().rows.sum() >= _ROWS_FOR_SIZES else ():
+        if (found := finding(check, whole, grouping)) and found.value <= check.limit.bound:
+            yield from cautions.about_pass(whole, check, check.counted(whole, grouping))
+
+
+def _gaps(checks: Sequence[Check]) -> list[Check]:
+    return [check for check in checks if check.limit.compares_groups]
 
 
 def _last(periods: Sequence[Period], rows: int, groups: KnownGroups) -> Tally:

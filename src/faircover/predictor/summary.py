@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from faircover.auditing import checks
+from faircover.auditing import cautions
 from faircover.auditing.figures import set_figures
 from faircover.core.data.rows import Rows
 from faircover.core.rates.pairing import Partition
@@ -57,7 +57,7 @@ def described(calibration: Calibration, rows: Rows, decides: bool) -> Calibratio
     rule, warnings = cutoffs(calibration), warnings_in(calibration.summary)
     warnings += [NOT_MONOTONE] if decides and rule is None else []
     if not warnings:  # one that is there already names the cause
-        found = checks.about_sets(figures, rows.classes)
+        found = cautions.about_sets(figures, rows.classes)
         warnings += [t for t in found if code_of(t) == "mostly_empty" or decides]
     table = calibration.strategy.threshold_table(calibration.schema.grouping)
     summary = calibration.summary | {

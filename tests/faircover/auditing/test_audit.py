@@ -6,9 +6,8 @@ import torch
 from simulated import draw, fewest, most
 
 from faircover import Auditor, ConformalPredictor, InputError, audit
-from faircover.auditing.verdict import Counted, Judge, verdict_of
-from faircover.core.rates.criterion import Criterion
-from faircover.core.rates.pairing import Partition
+from faircover.auditing.verdict import judge
+from faircover.core.data.groups import Grouping
 from faircover.core.rates.tally import Tally
 
 P, Y, G = draw(3000)
@@ -19,14 +18,14 @@ def verdicts(rates, rows, metric, closeness, runs):
     """Audit sets that hold the label 1 at each group's rate, computing only the verdict."""
     rng = np.random.default_rng(0)
     groups = torch.from_numpy(np.repeat(np.arange(len(rates)), rows))
-    comparisons = Criterion.build(metric, closeness, ("0", "1"), [1]).comparisons
-    judge = Judge(0.95, len(comparisons) * len(rates) * (len(rates) - 1))
-    everyone, found = Partition.crossed(list(map(str, rates))), []
+    auditor = Auditor(["0", "1"], metrics=metric, closeness=closeness, positive_labels=[1])
+    (check,), found = auditor.checks, []
+    grouping = Grouping.of(("group",), [(str(rate),) for rate in rates])
     for _ in range(runs):
         sets = torch.from_numpy(rng.random((len(groups), 2)) < np.array(rates)[groups, None])
-        counts = Tally.count(sets, groups * 0, groups, len(rates), comparisons).counts(comparisons)
-        counted = [Counted(c, everyone, own) for c, own in zip(comparisons, counts, strict=True)]
-        found.append(verdict_of(judge.interval(counted), closeness))
+        tally = Tally.count(sets, groups * 0, groups, len(rates), auditor.comparisons)
+        (judged,) = judge([(check, check.counted(tally, grouping))], 0.025)
+        found.append(judged.verdict_with(1))
     return found
 
 

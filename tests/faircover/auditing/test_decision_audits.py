@@ -7,7 +7,7 @@ from scipy.stats import beta
 from simulated import most, scores, warning_codes
 
 from faircover import ConformalPredictor, Counts, Difference, InputError, audit, decision_sets
-from faircover.auditing.checks import about_predictor
+from faircover.auditing.cautions import about_predictor
 
 SCORE, Y, G = scores(12_000, shift=1.5)
 SETS = np.column_stack([SCORE <= 0.7, SCORE >= 0.15])

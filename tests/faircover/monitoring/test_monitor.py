@@ -16,13 +16,13 @@ from faircover import (
     plots,
     write_page,
 )
+from faircover.auditing.limits import Check
 from faircover.core.data.noise import text_keys
 from faircover.core.rates.tally import Tally
 from faircover.monitoring import alarms
-from faircover.monitoring.checks import ShareCheck, look_share, window_lengths
+from faircover.monitoring.alarms import look_share, window_lengths
 from faircover.monitoring.log import monitor_file
-from faircover.monitoring.periods import Period
-from faircover.monitoring.rows import blank_rows, one_of_each_id
+from faircover.monitoring.periods import Period, blank_rows, one_of_each_id
 
 
 def period(seed, rows=1000, flipped=0.0, only=None):
@@ -38,7 +38,7 @@ def test_the_levels_of_all_looks_windows_and_checks_add_up_to_the_stated_one(
     assert 0.999 < sum(map(look_share, range(1, 100_000))) <= 1
     assert window_lengths(11) == [1, 2, 4, 8, 11]
     levels = []
-    monkeypatch.setattr(ShareCheck, "broken", lambda self, *rest: levels.append(rest[-1]))
+    monkeypatch.setattr(Check, "broken", lambda self, *rest: levels.append(rest[-1]))
     monitor = Monitor(predictor, max_referral=0.5, confidence=0.9)
     for seed in range(10):
         monitor.update(*period(seed, 100))

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from faircover.auditing.report import AuditReport
-from faircover.auditing.verdict import INCONCLUSIVE, PASS
 from faircover.core.rates.contrast import ROUNDING
+from faircover.core.rates.limit import INCONCLUSIVE, PASS
 from faircover.core.wording import figure, span
 from faircover.experiments.reports import RunReport
 from faircover.reporting.allowance import allowed_range, comparison_name

@@ -5,9 +5,10 @@ from typing import Any
 
 from faircover.auditing.conclusion import rests_on, why_no_pass
 from faircover.auditing.report import AuditReport
-from faircover.auditing.verdict import FAIL, INCONCLUSIVE, PASS, POWER
+from faircover.auditing.verdict import POWER
 from faircover.core.data.columns import as_text, fold
 from faircover.core.errors import PluginError, require
+from faircover.core.rates.limit import FAIL, INCONCLUSIVE, PASS
 from faircover.core.registry import registry
 from faircover.core.registry.options import parse_spec
 from faircover.core.wording import listed, percent

@@ -1,6 +1,6 @@
 """The page of ``monitor``."""
 
-from faircover.auditing.verdict import FAIL, INCONCLUSIVE
+from faircover.core.rates.limit import FAIL, INCONCLUSIVE
 from faircover.monitoring.report import MonitorReport
 from faircover.reporting.blocks import Table
 from faircover.reporting.pages.findings import Words

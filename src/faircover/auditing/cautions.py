@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
-from faircover.auditing.verdict import PASS, Counted
+from faircover.auditing.limits import Check, Counted
 from faircover.core.rates.bounds import Array, clopper_pearson
-from faircover.core.rates.comparison import Comparison
 from faircover.core.rates.contrast import ROUNDING, Counts
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText
@@ -63,12 +62,11 @@ def about_sets(figures: Mapping[str, Any], classes: Sequence[str]) -> Iterator[s
         )
 
 
-def about_labels(
-    tally: Tally, comparisons: Sequence[Comparison], classes: Sequence[str]
-) -> Iterator[str]:
+def about_labels(tally: Tally, checks: Sequence[Check], classes: Sequence[str]) -> Iterator[str]:
     """The labels compared are in every set or in none, or the sets ignore the true label."""
     rows = int(tally.sizes().rows.sum())
     included = tally.included.sum(dim=0).numpy() / rows
+    comparisons = [comparison for check in checks for comparison in check.comparisons]
     compared = sorted({c.label for c in comparisons if c.label is not None and not c.set_metric})
     shares, names = included[np.array(compared, int)], listed([classes[k] for k in compared])
     if len(shares) and shares.min() >= _NEARLY_ALL and included.mean() < _NEARLY_ALL:
@@ -119,10 +117,8 @@ def about_labels(
         )
 
 
-def about_pass(tally: Tally, counted: Sequence[Counted], entry: Mapping[str, Any]) -> Iterator[str]:
-    """One metric passes by counting referrals as decisions, or by deciding for almost nobody."""
-    if entry["verdict"] != PASS:
-        return
+def about_pass(tally: Tally, check: Check, counted: Sequence[Counted]) -> Iterator[str]:
+    """A gap that passes counts referrals as decisions, or decisions for almost nobody."""
     for item in counted:
         comparison, label = item.comparison, item.comparison.label
         if label is None:
@@ -141,13 +137,13 @@ def about_pass(tally: Tally, counted: Sequence[Counted], entry: Mapping[str, Any
             right, checked = (
                 t[:, label].numpy() for t in (tally.decided_right, tally.decided_labelled)
             )
-            own, other = (bool(comparison.members[k]) for k in (label, 1 - label))
-            hits = own * right + other * (checked - right) if comparison.needs_labels else decided
+            true, false = (bool(comparison.members[k]) for k in (label, 1 - label))
+            hits = true * right + false * (checked - right) if comparison.needs_labels else decided
             whole = checked if comparison.needs_labels else decided
             outright = Counts(hits, item.counts.rows, whole, item.counts.group_rows)
             gap = Counted(comparison, item.partition, outright).gap
-            if gap > entry["closeness"] + ROUNDING:
-                outcome = f"ratio is {1 - gap:.3f}" if "ratio" in entry else f"gap is {gap:.3f}"
+            if gap > check.limit.bound + ROUNDING:
+                outcome = f"ratio is {1 - gap:.3f}" if check.is_ratio else f"gap is {gap:.3f}"
                 yield WarningText(
                     "pass_by_referral",
                     f"{comparison.metric} passes only because a referral counts as the label "
@@ -157,13 +153,24 @@ def about_pass(tally: Tally, counted: Sequence[Counted], entry: Mapping[str, Any
                 return
 
 
+def has_selective_labels(tally: Tally, check: Check) -> bool:
+    """Whether the labelled rows clearly cannot stand for all that the check counts."""
+    return check.needs_labels and (
+        labels_follow_decisions(tally) or (check.pools_groups and labels_follow_groups(tally))
+    )
+
+
+def labels_by_decision(tally: Tally) -> tuple[Array, Array]:
+    """Each group's rows with a label, and all its rows: by decision, and last the referred."""
+    decided, checked = tally.decided.numpy(), tally.decided_labelled.numpy()
+    known = np.column_stack([checked, tally.coverage().rows - checked.sum(axis=1)])
+    return known, np.column_stack([decided, tally.sizes().rows - decided.sum(axis=1)])
+
+
 def labels_follow_decisions(tally: Tally) -> bool:
     """Whether rows with one decision clearly have a label more often than those with another."""
-    rows, labelled = tally.sizes().rows, tally.coverage().rows
-    decided, checked = tally.decided.numpy(), tally.decided_labelled.numpy()
-    totals = np.column_stack([decided, rows - decided.sum(axis=1)])
-    known = np.column_stack([checked, labelled - checked.sum(axis=1)])
-    return _shares_differ(*(np.vstack([table, table.sum(axis=0)]) for table in (known, totals)))
+    tables = labels_by_decision(tally)
+    return _shares_differ(*(np.vstack([table, table.sum(axis=0)]) for table in tables))
 
 
 def labels_follow_groups(tally: Tally) -> bool:
