@@ -60,9 +60,19 @@ def of_both_packages(name: str) -> type:
     return type(name, (standalone, other), {**methods, "__module__": __name__})
 
 
+def share_pyg_data_modules() -> None:
+    """PyG builds them on ``lightning`` if it is installed, which the other trainer refuses."""
+    if unified is None:
+        return
+    from torch_geometric.data.lightning.datamodule import LightningDataModule
+
+    if LightningDataModule.__bases__ == (unified.LightningDataModule,):
+        LightningDataModule.__bases__ = (of_both_packages("LightningDataModule"),)
+
+
 if TYPE_CHECKING:
     from pytorch_lightning import Callback, LightningModule
 else:
     Callback, LightningModule = map(of_both_packages, ("Callback", "LightningModule"))
 
-__all__ = ["Callback", "LightningModule", "of_both_packages", "package_of", "unified"]
+__all__ = ["Callback", "LightningModule", "package_of", "share_pyg_data_modules"]

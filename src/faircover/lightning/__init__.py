@@ -11,10 +11,10 @@ from faircover.fairness_metrics.torchmetrics import (
 )
 from faircover.lightning.callback import ConformalCallback
 from faircover.lightning.checkpoint import load_predictor
-from faircover.lightning.datamodules import open_to_both_packages
 from faircover.lightning.readers import Fields, Nodes
+from faircover.plugins.backends.shared.packages import share_pyg_data_modules
 
-open_to_both_packages()
+share_pyg_data_modules()
 
 __all__ = [
     "ConformalCallback",

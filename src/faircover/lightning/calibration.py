@@ -12,8 +12,7 @@ import torch
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import collecting, warning_fields, warnings_in
 from faircover.inputs.misreading import check_logits
-from faircover.lightning.outputs import Outputs
-from faircover.lightning.reading import Reading
+from faircover.lightning.reading import Outputs, Reading
 from faircover.predictor.conformal import ConformalPredictor
 
 _FIGURES = ("coverage", "mean_size", "coverage_gap", "size_gap")

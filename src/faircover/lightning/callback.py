@@ -1,11 +1,12 @@
 """The callback that calibrates a Lightning module, and audits it on test data."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
+from numpy.typing import ArrayLike
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import CombinedLoader
 from torch.nn.parameter import is_lazy
@@ -13,6 +14,7 @@ from torch.nn.parameter import is_lazy
 from faircover.auditing.auditor import Auditor
 from faircover.auditing.report import AuditReport
 from faircover.core.errors import InputError, require
+from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.rates.criterion import Closeness
 from faircover.core.warnings import WarningText, issue, warnings_in
 from faircover.lightning.calibration import audited, calibrated, check_columns, figures
@@ -23,17 +25,26 @@ from faircover.lightning.checkpoint import (
     holding,
     write_entry,
 )
-from faircover.lightning.graph_inputs import CallWatcher, UnknownInputError
-from faircover.lightning.handover import Handover
-from faircover.lightning.history import History, recall, remember
-from faircover.lightning.inference import as_in_testing, attached_trainer, on_device
+from faircover.lightning.history import Handover, History, recall, remember
+from faircover.lightning.inference import (
+    as_in_testing,
+    attached_trainer,
+    drop_originals,
+    keep_originals,
+    on_device,
+    with_originals,
+)
 from faircover.lightning.loaders import check_each_row_once, check_loader
-from faircover.lightning.overlap import Sources, check_calibration_rows, check_test_rows
-from faircover.lightning.precision import drop_originals, keep_originals, with_originals
-from faircover.lightning.readers import Part, Reader, ReadFunction, as_reader
-from faircover.lightning.reading import LoaderReader, Reading
-from faircover.lightning.shards import refusing_together, unsharded
-from faircover.lightning.watching import FitWatcher
+from faircover.lightning.overlap import FitWatcher, Sources, check_calibration_rows, check_test_rows
+from faircover.lightning.readers import (
+    CallWatcher,
+    Part,
+    Reader,
+    ReadFunction,
+    UnknownInputError,
+    as_reader,
+)
+from faircover.lightning.reading import LoaderReader, Reading, refusing_together, unsharded
 from faircover.plugins.backends.own_module import uncompiled
 from faircover.plugins.backends.shared.packages import Callback, package_of
 from faircover.plugins.backends.shared.weights import fingerprint
@@ -77,9 +88,9 @@ class ConformalCallback(Callback):
         calibration: Iterable[Any] | Callable[[], Iterable[Any]],
         read: Reader | ReadFunction | None = None,
         *,
-        metrics: Any = None,
+        metrics: str | FairnessMetric | Sequence[str | FairnessMetric] | None = None,
         closeness: Closeness | None = None,
-        positive_labels: Any = None,
+        positive_labels: ArrayLike | None = None,
         confidence: float = 0.95,
         accept_hollow: bool = False,
         every_checkpoint: bool = True,
@@ -102,11 +113,8 @@ class ConformalCallback(Callback):
         # A misspelt metric should stop the script before training, not after it.
         Auditor(range(3), **{**self._terms, "metrics": metrics or predictor.metrics})
         self._terms |= {"positive_labels": positive_labels, "accept_hollow": accept_hollow}
-        self._every_checkpoint, self._ignore_index, self._name = (
-            every_checkpoint,
-            ignore_index,
-            name,
-        )
+        self._every_checkpoint, self._name = every_checkpoint, name
+        self._ignore_index = ignore_index
         self._results, self._handover = _Results(), Handover()
         self._tests: dict[int, LoaderReader] = {}
         self._test_error: InputError | None = None
@@ -348,8 +356,8 @@ class ConformalCallback(Callback):
     def _history_of(self, module: LightningModule) -> History | None:
         if any(map(is_lazy, module.parameters())):
             return None
-        weights, own = fingerprint(module.state_dict()), self._results.history
-        return own if weights in own.weights else recall(weights)
+        weights, latest = fingerprint(module.state_dict()), self._results.history
+        return latest if weights in latest.weights else recall(weights)
 
     def _recall(self, module: LightningModule) -> None:
         """Unknown weights, as from a checkpoint of weights only, are taken to be the last fit's."""

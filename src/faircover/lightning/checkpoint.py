@@ -81,12 +81,12 @@ def _migrated(content: Mapping[str, Any]) -> History:
 @contextmanager
 def holding(module: LightningModule, weights: Mapping[str, Any]) -> Iterator[None]:
     """Lend the module other weights, such as the average that a callback chose to save."""
-    own = deepcopy(module.state_dict())
+    original = deepcopy(module.state_dict())
     module.load_state_dict(weights, strict=False)
     try:
         yield
     finally:
-        module.load_state_dict(own)
+        module.load_state_dict(original)
 
 
 def load_predictor(checkpoint: Checkpoint, name: str | None = None) -> ConformalPredictor:

@@ -1,13 +1,23 @@
-"""What is known of how some weights were trained. Only aggregates follow them into a checkpoint."""
+"""What is known of how some weights were trained, and how it leaves a spawned process.
 
+Only aggregates follow the weights into a checkpoint.
+"""
+
+import os
+import shutil
+import tempfile
+import weakref
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from faircover.lightning.row_keys import RowKeys
+from faircover.storage.atomic import atomic_path
 
 
 @dataclass
@@ -39,9 +49,9 @@ class History:
         """The form in a checkpoint, where another callback may have stored ``other`` already."""
         digests = {}
         for part in ("train", "validation"):
-            own = filter(None, (rows.digest() for rows in self.rows.get(part, [])))
+            seen = filter(None, (rows.digest() for rows in self.rows.get(part, [])))
             known = {*self.digests.get(part, []), *other.get("digests", {}).get(part, [])}
-            digests[part] = sorted({*own, *known})
+            digests[part] = sorted({*seen, *known})
         inputs = other.get("inputs") if self.inputs is None else self.inputs
         return {"digests": digests, "choosers": self.choosers, "inputs": inputs}
 
@@ -68,3 +78,38 @@ def remember(history: History, weights: str | None = None) -> None:
 
 def recall(weights: str) -> History | None:
     return next((history for history in reversed(_recent) if weights in history.weights), None)
+
+
+class Handover:
+    """Carries results out of the processes of ``ddp_spawn``, which return no attributes.
+
+    It is a private file that a child writes, and its parent or a later child reads.
+    """
+
+    def __init__(self) -> None:
+        self._parent = os.getpid()
+        # No hook runs in the parent, so the folder must exist before it is known to be needed.
+        self._file = Path(tempfile.mkdtemp(prefix="faircover-"), "results.pt")
+        weakref.finalize(self, _remove, self._file.parent, self._parent)
+
+    @property
+    def in_parent(self) -> bool:
+        return os.getpid() == self._parent
+
+    def send(self, results: dict[str, Any]) -> None:
+        if not self.in_parent and self._file.parent.is_dir():
+            with atomic_path(self._file, private=True) as scratch:
+                torch.save(results, scratch)
+
+    def receive(self) -> dict[str, Any] | None:
+        if not self._file.exists():
+            return None
+        results: dict[str, Any] = torch.load(self._file, weights_only=True)
+        if self.in_parent:
+            self._file.unlink()
+        return results
+
+
+def _remove(folder: Path, parent: int) -> None:
+    if os.getpid() == parent:
+        shutil.rmtree(folder, ignore_errors=True)

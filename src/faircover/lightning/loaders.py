@@ -37,7 +37,7 @@ def sampler_of(loader: Any) -> Any:
     return getattr(loader if batch_sampler is None else batch_sampler, "sampler", None)
 
 
-def _own_sampler(loader: Any) -> Any:
+def _users_sampler(loader: Any) -> Any:
     """Under DDP, Lightning wraps a sampler of the user's own as the data set of another."""
     sampler = sampler_of(loader)
     return getattr(getattr(sampler, "dataset", None), "_sampler", sampler)
@@ -76,8 +76,11 @@ class Source:
         return 0 if self.positions is None else len(self.dataset)
 
     def items_among(self, other: Self) -> int:
-        own, others = _leaves(self.dataset, self.positions), _leaves(other.dataset, other.positions)
-        return sum(int(torch.isin(own[key], others[key]).sum()) for key in own.keys() & others)
+        ours, others = (
+            _leaves(self.dataset, self.positions),
+            _leaves(other.dataset, other.positions),
+        )
+        return sum(int(torch.isin(ours[key], others[key]).sum()) for key in ours.keys() & others)
 
     def has_graphs_of(self, other: Self) -> bool:
         return bool(other.graphs) and set(map(id, other.graphs)) <= set(map(id, self.graphs))
@@ -95,7 +98,7 @@ def as_one_batch(loader: Any) -> Any:
 
 
 def _positions(loader: Any) -> Tensor | None:
-    sampler = _own_sampler(loader)
+    sampler = _users_sampler(loader)
     if type(getattr(loader, "batch_sampler", None)) not in (BatchSampler, type(None)):
         return None
     if type(sampler) is SubsetRandomSampler:
@@ -126,8 +129,8 @@ def _leaves(dataset: Any, positions: Tensor | None) -> dict[int, Tensor]:
         dataset.datasets, pairwise([0, *dataset.cumulative_sizes]), strict=True
     ):
         within = positions[(positions >= start) & (positions < end)] - start
-        for key, own in _leaves(part, within).items():
-            found[key] = torch.cat([found.get(key, own[:0]), own])
+        for key, inner in _leaves(part, within).items():
+            found[key] = torch.cat([found.get(key, inner[:0]), inner])
     return found
 
 
@@ -143,7 +146,7 @@ def check_loader(loader: object, part: str) -> None:
 
 def check_each_row_once(loader: Any, part: str) -> None:
     """A weighted sample is not like new rows, and a repeated row would count as a new one."""
-    sampler = _own_sampler(loader)
+    sampler = _users_sampler(loader)
     if isinstance(sampler, WeightedRandomSampler):
         uneven = sampler.replacement or sampler.num_samples < len(sampler.weights)
     else:
@@ -161,7 +164,7 @@ def _repeats(loader: Any) -> bool:
     if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
         return False
     is_plain = type(loader.batch_sampler) in (BatchSampler, type(None))
-    sampler: Any = _own_sampler(loader) if is_plain else loader.batch_sampler
+    sampler: Any = _users_sampler(loader) if is_plain else loader.batch_sampler
     if isinstance(sampler, Iterator) or not hasattr(loader.dataset, "__len__"):
         return False
     with isolate_rng(include_cuda=False):

@@ -110,24 +110,24 @@ class RowKeys:
     def count_among(self, other: Self, *, augmented: bool = False) -> int:
         """How many of these rows are certainly among the others, whose inputs may be altered."""
         if self.ids is not None and other.ids is not None:
-            own = self.take(np.isin(self.ids, other.ids))
+            ours = self.take(np.isin(self.ids, other.ids))
             # Row numbers start again in each data set, so equal ones need not be the same row.
             numbered = [self._is_numbered, other._is_numbered]
-            if not len(own) or not any(numbered):
-                return len(own)
+            if not len(ours) or not any(numbered):
+                return len(ours)
             theirs = other.take(np.isin(other.ids, self.ids))
-            if _agree(own, theirs, "labels") is not False and (
-                not all(numbered) or _are_the_same(own, theirs, other, augmented)
+            if _agree(ours, theirs, "labels") is not False and (
+                not all(numbered) or _are_the_same(ours, theirs, other, augmented)
             ):
-                return len(own)
+                return len(ours)
         return 0 if self.nodes or other.nodes else self._copies_among(other)
 
     def has_all_of(self, other: Self) -> bool:
         """Whether each of the other rows has its like here, which chance would not explain."""
         if (contents := _contents(self, other)) is None:
             return False
-        own, theirs = contents
-        return bool(np.isin(theirs, own).all()) and _chance(own, theirs) < _FALSE_ALARM
+        ours, theirs = contents
+        return bool(np.isin(theirs, ours).all()) and _chance(ours, theirs) < _FALSE_ALARM
 
     @property
     def has_one_label_an_id(self) -> bool:
@@ -147,8 +147,8 @@ class RowKeys:
         """Rows with few values are equal by chance, but then within each part as well."""
         if (contents := _contents(self, other)) is None:
             return 0
-        own, theirs = contents
-        shared = len(np.intersect1d(own, theirs))
+        ours, theirs = contents
+        shared = len(np.intersect1d(ours, theirs))
 
         def exceeds_repeats_in(part: Keys, rest: Keys) -> bool:
             across = 2 * len(rest) / (2 * len(rest) + len(part) - 1)  # the share of all pairs
@@ -157,10 +157,10 @@ class RowKeys:
 
         # The second test is for a small part. It asks more, as training rows are often made unique.
         if shared and (
-            exceeds_repeats_in(own, theirs)
-            or (shared == len(own) and exceeds_repeats_in(theirs, own))
+            exceeds_repeats_in(ours, theirs)
+            or (shared == len(ours) and exceeds_repeats_in(theirs, ours))
         ):
-            return int(np.isin(own, theirs).sum())
+            return int(np.isin(ours, theirs).sum())
         return 0
 
     def stored(self) -> dict[str, Any]:
@@ -202,25 +202,25 @@ def _contents(first: RowKeys, second: RowKeys) -> tuple[Keys, Keys] | None:
     return paired(first.inputs, first.labels), paired(second.inputs, second.labels)
 
 
-def _agree(own: RowKeys, theirs: RowKeys, column: str) -> bool | None:
+def _agree(ours: RowKeys, theirs: RowKeys, column: str) -> bool | None:
     """Whether each id has one value in both, which have the same ids. None if one lacks it."""
-    ours, others = getattr(own, column), getattr(theirs, column)
-    if own.ids is None or theirs.ids is None or ours is None or others is None:
+    values, others = getattr(ours, column), getattr(theirs, column)
+    if ours.ids is None or theirs.ids is None or values is None or others is None:
         return None
-    pairs = [paired(own.ids, ours), paired(theirs.ids, others)]
-    return _distinct(np.concatenate(pairs)) == _distinct(own.ids)
+    pairs = [paired(ours.ids, values), paired(theirs.ids, others)]
+    return _distinct(np.concatenate(pairs)) == _distinct(ours.ids)
 
 
-def _are_the_same(own: RowKeys, theirs: RowKeys, all_theirs: RowKeys, augmented: bool) -> bool:
+def _are_the_same(ours: RowKeys, theirs: RowKeys, all_theirs: RowKeys, augmented: bool) -> bool:
     """For rows with equal numbers and no unequal label: whether that is more than chance."""
-    same_inputs = _agree(own, theirs, "inputs")
-    contents = _contents(all_theirs, own)
+    same_inputs = _agree(ours, theirs, "inputs")
+    contents = _contents(all_theirs, ours)
     if same_inputs and contents and _chance(*contents) < _FALSE_ALARM:
         return True
-    if own.ids is None or own.labels is None or theirs.labels is None:
+    if ours.ids is None or ours.labels is None or theirs.labels is None:
         return False
-    order = own.ids.argsort()
-    chance = _chance_of_labels(own.ids[order], own.labels[order])
+    order = ours.ids.argsort()
+    chance = _chance_of_labels(ours.ids[order], ours.labels[order])
     return (augmented or same_inputs is not False) and chance < _FALSE_ALARM
 
 
