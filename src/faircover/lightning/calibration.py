@@ -1,7 +1,7 @@
-"""One calibration of a module's present weights, and the audit of its test rows."""
+"""Checks the settings, calibrates a module's present weights, and audits its test rows."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
@@ -12,10 +12,36 @@ import torch
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import collecting, warning_fields, warnings_in
 from faircover.inputs.misreading import check_logits
+from faircover.lightning.loaders import check_loader
 from faircover.lightning.reading import Outputs, Reading
 from faircover.predictor.conformal import ConformalPredictor
+from faircover.storage.state import plugin_entry
 
 _FIGURES = ("coverage", "mean_size", "coverage_gap", "size_gap")
+
+
+def check_predictor(predictor: ConformalPredictor) -> None:
+    require(
+        isinstance(predictor, ConformalPredictor),
+        f"predictor must be a ConformalPredictor, not {predictor!r}",
+    )
+    # What cannot be saved cannot travel in a checkpoint, and it is better to learn that now.
+    plugin_entry("score", predictor.score)
+    plugin_entry("strategy", predictor.strategy)
+    for metric in predictor.metrics.values():
+        plugin_entry("metric", metric)
+
+
+def check_unlabelled(predictor: ConformalPredictor, loader: object, complete: bool) -> None:
+    if loader is None:
+        require(not complete, "complete=True needs the rows to be predicted, as unlabelled=")
+        return
+    require(
+        predictor.strategy.uses_unlabelled and predictor.metrics,
+        "unlabelled rows serve to bound a gap: give the predictor a strategy that bounds one",
+    )
+    if isinstance(loader, Iterable) or not callable(loader):
+        check_loader(loader, "unlabelled")
 
 
 def check_columns(template: ConformalPredictor, rows: Outputs) -> None:

@@ -17,7 +17,14 @@ from faircover.core.errors import InputError, require
 from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.rates.criterion import Closeness
 from faircover.core.warnings import WarningText, issue, warnings_in
-from faircover.lightning.calibration import audited, calibrated, check_columns, figures
+from faircover.lightning.calibration import (
+    audited,
+    calibrated,
+    check_columns,
+    check_predictor,
+    check_unlabelled,
+    figures,
+)
 from faircover.lightning.checkpoint import (
     DEFAULT_NAME,
     Checkpoint,
@@ -49,7 +56,6 @@ from faircover.plugins.backends.own_module import uncompiled
 from faircover.plugins.backends.shared.packages import Callback, package_of
 from faircover.plugins.backends.shared.weights import fingerprint
 from faircover.predictor.conformal import ConformalPredictor
-from faircover.storage.state import plugin_entry
 
 
 @dataclass
@@ -103,16 +109,17 @@ class ConformalCallback(Callback):
             ignore_index is None or isinstance(ignore_index, Integral),
             f"ignore_index must be a whole number, got {ignore_index!r}",
         )
-        _check_predictor(predictor)
+        check_predictor(predictor)
         if isinstance(calibration, Iterable) or not callable(calibration):
             check_loader(calibration, "calibration")
-        _check_unlabelled(predictor, unlabelled, complete)
+        check_unlabelled(predictor, unlabelled, complete)
         self._template, self._calibration, self._reader = predictor, calibration, as_reader(read)
         self._unlabelled, self._complete = unlabelled, complete
-        self._terms = {"metrics": metrics, "closeness": closeness, "confidence": confidence}
+        self._terms: dict[str, Any] = {"closeness": closeness, "confidence": confidence}
         # A misspelt metric should stop the script before training, not after it.
-        Auditor(range(3), **{**self._terms, "metrics": metrics or predictor.metrics})
-        self._terms |= {"positive_labels": positive_labels, "accept_hollow": accept_hollow}
+        Auditor(range(3), **self._terms, metrics=metrics or predictor.metrics)
+        self._terms |= {"metrics": metrics, "positive_labels": positive_labels}
+        self._terms["accept_hollow"] = accept_hollow
         self._every_checkpoint, self._name = every_checkpoint, name
         self._ignore_index = ignore_index
         self._results, self._handover = _Results(), Handover()
@@ -475,27 +482,3 @@ class ConformalCallback(Callback):
             if text not in self._issued:
                 self._issued.add(text)
                 issue([text])
-
-
-def _check_predictor(predictor: ConformalPredictor) -> None:
-    require(
-        isinstance(predictor, ConformalPredictor),
-        f"predictor must be a ConformalPredictor, not {predictor!r}",
-    )
-    # What cannot be saved cannot travel in a checkpoint, and it is better to learn that now.
-    plugin_entry("score", predictor.score)
-    plugin_entry("strategy", predictor.strategy)
-    for metric in predictor.metrics.values():
-        plugin_entry("metric", metric)
-
-
-def _check_unlabelled(predictor: ConformalPredictor, loader: object, complete: bool) -> None:
-    if loader is None:
-        require(not complete, "complete=True needs the rows to be predicted, as unlabelled=")
-        return
-    require(
-        predictor.strategy.uses_unlabelled and predictor.metrics,
-        "unlabelled rows serve to bound a gap: give the predictor a strategy that bounds one",
-    )
-    if isinstance(loader, Iterable) or not callable(loader):
-        check_loader(loader, "unlabelled")

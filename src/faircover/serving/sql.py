@@ -1,14 +1,21 @@
 """A predictor as one ``SELECT``, so that serving needs no Python."""
 
 import math
+import re
 import sqlite3
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from decimal import Decimal
+from functools import partial
+from math import isfinite
 from typing import Any
 
 import numpy as np
 
 from faircover.core.data.columns import fold
+from faircover.core.data.groups import Grouping
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.formula import Term
 from faircover.core.interfaces.strategy import ThresholdTable
@@ -18,13 +25,13 @@ from faircover.files.columns.class_columns import PROBABILITY_PREFIX, SET_PREFIX
 from faircover.files.columns.group_columns import split_bands
 from faircover.files.predicting import DECISION_COLUMN, REASON_COLUMN
 from faircover.inputs.arrays import RANGE_SLACK, sum_slack
-from faircover.inputs.bands import band_names, cuts_for
+from faircover.inputs.bands import Bands, band_names, cuts_for, float32_edges
 from faircover.inputs.classes import NamedColumns
+from faircover.inputs.groups import spelled
 from faircover.inputs.misreading import check_score_name
 from faircover.predictor.calibration import Calibration, warn_if_void
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.decisions import exact_cutoffs
-from faircover.serving.sql_groups import group_number
 from faircover.serving.sql_text import PLAIN, Engine, Query, engine_for
 
 MAX_CLASSES = 50
@@ -32,6 +39,10 @@ _MOST_CHARACTERS = 20_000_000
 # A database's EXP may differ from ours in the last digit, which must not drop a row at a threshold.
 _EXP_SLACK = 1e-12
 _LARGEST_LOGIT, _PROBES = 1e300, 300
+_CONTROLS = "\t\n\r"
+_NUMERAL = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]{1,3})?")
+_DOTTED_I = "İ"
+_LARGEST_NUMBER = 1e300
 
 
 def to_sql(
@@ -145,7 +156,9 @@ def _query(
     if groups:
         assert schema.grouping is not None
         combinations = list(rule.thresholds)
-        cells += [group_number(query, groups, schema.grouping, combinations, fitted.settings.bands)]
+        cells += [
+            _group_number(query, groups, schema.grouping, combinations, fitted.settings.bands)
+        ]
     if cutoffs := exact_cutoffs(fitted) if len(columns) == 1 else None:
         # With no window function, a filter on the result can still use the table's indexes.
         cells = query.keep(**{f"cell{k}": cell for k, cell in enumerate(cells)})
@@ -329,3 +342,106 @@ def _in_numbers(name: str, values: Sequence[str], fitted: Calibration) -> list[A
 
 def _no_features(fitted: Calibration) -> Mapping[str, Any]:
     return {name: np.zeros(_PROBES) for name in fitted.schema.feature_columns}
+
+
+def _group_number(
+    query: Query,
+    names: Sequence[str],
+    grouping: Grouping,
+    combinations: Sequence[tuple[int, ...]],
+    bands: Bands,
+) -> Term:
+    """A row's place among ``combinations``; null for a group that is missing or not among them.
+
+    It finds the group as ``predict`` does. A spelling that is in doubt finds none.
+    """
+    codes = []
+    for name, known, values in zip(names, grouping.columns, grouping.values, strict=True):
+        if cuts := cuts_for(known, bands):
+            codes.append(query.read(name, partial(_band, query, values, cuts)))
+        else:
+            codes.append(query.read(name, partial(_value, query, values)))
+    if list(combinations) == [(n,) for n in range(len(grouping.values[0]))]:
+        return Term(codes[0])
+    key = " || ',' || ".join(f"CAST({code} AS TEXT)" for code in codes)
+    keys = {f"'{','.join(map(str, key))}'": n for n, key in enumerate(combinations)}
+    return Term(_case(key, keys))
+
+
+def _case(subject: str, results: Mapping[str, int | None]) -> str:
+    cases = (f"\n    WHEN {test} THEN {'NULL' if n is None else n}" for test, n in results.items())
+    return f"CASE {subject}{''.join(cases)} END"
+
+
+def _value(query: Query, values: tuple[str, ...], cell: str) -> str:
+    """The cell's place among ``values``: as a number, as it is written, or loosely."""
+    text, ways = query.text(cell), []
+    others = {form: n for form, n in spelled(values).items() if form != fold(values[n])}
+    written = others | {value: n for n, value in enumerate(values)}
+    if query.engine.coerces and all(map(_NUMERAL.fullmatch, values)):
+        ways.append(_as_number(query, written, cell))
+    plain = {query.literal(form): n for form, n in written.items() if form.isprintable()}
+    ways += [_case(text, plain) if plain else None, _loosely(query, written, text)]
+    found = list(filter(None, ways))
+    return f"COALESCE({', '.join(found)})" if len(found) > 1 else found[0]
+
+
+def _as_number(query: Query, written: Mapping[str, int], cell: str) -> str | None:
+    """A literal takes the column's type, so '1' equals the decimal 1.000 but not that text."""
+    numbers = {form: Decimal(form) for form in written if _NUMERAL.fullmatch(form)}
+    counts, tests = Counter(numbers.values()), {}
+    for form, number in numbers.items():
+        if counts[number] > 1 or not isfinite(number):  # such as 1.1 and 1.10
+            continue
+        test = f"{cell} = {query.literal(form)}"
+        if number != int(number):  # DuckDB rounds the literal to the column's digits
+            low, high = sorted(float(number) * share for share in (1 - 1e-7, 1 + 1e-7))
+            test += f" AND {query.number(cell)} BETWEEN {low:.17e} AND {high:.17e}"
+        tests[test] = written[form]
+    return _case("", tests) if tests else None
+
+
+def _loosely(query: Query, written: Mapping[str, int], text: str) -> str:
+    """Whatever its letter case and the spaces around it."""
+    if any(fold(_DOTTED_I) in fold(form) for form in written):
+        text = f"REPLACE({text}, {query.literal(_DOTTED_I)}, {query.literal(fold(_DOTTED_I))})"
+    # A database in a Western encoding could not even read the full-width space.
+    wide = any(letter > "\u2200" for form in written for letter in form)
+    spaces, tidy = _CONTROLS + "\xa0" + "\u3000" * wide, text
+    for space in spaces:
+        sql = query.control(space) if space in _CONTROLS else query.literal(space)
+        tidy = f"REPLACE({tidy}, {sql}, ' ')"
+    for _ in range(3 * any(" " in fold(form) for form in written)):
+        tidy = f"REPLACE({tidy}, '  ', ' ')"
+    results = {}
+    for form, n in written.items():
+        for spelling in _spellings(form):
+            spelling = re.sub(f"[ {spaces}]+", " ", spelling).replace(_DOTTED_I, fold(_DOTTED_I))
+            # SQLite lowers only A to Z, and each engine the other letters in its own way.
+            literal = query.literal(spelling.encode().lower().decode())
+            results[literal if spelling.isascii() else f"LOWER({literal})"] = n
+    # LOWER turns some letters into others: İ into i.
+    lowered = _case(f"LOWER(TRIM({tidy}))", results)
+    return f"CASE WHEN UPPER(LOWER({text})) = UPPER({text}) THEN {lowered} END"
+
+
+def _spellings(value: str) -> list[str]:
+    if re.fullmatch(r"[+-]?\d+", value):
+        return [value + zeros for zeros in ("", ".0", ".00", ",0", ",00")]
+    cases = (value, value.lower(), value.upper(), value.title(), value.capitalize(), fold(value))
+    forms = (unicodedata.normalize(form, case) for case in cases for form in ("NFC", "NFD"))
+    return [form for form in (value, *forms) if fold(form) == fold(value)]
+
+
+def _band(query: Query, values: Sequence[str], cuts: Sequence[float], cell: str) -> str:
+    """The place among ``values`` of the cell's band; null for one that calibration did not see."""
+    names, number = band_names(cuts), query.number(cell)
+    places = [values.index(name) if name in values else None for name in names]
+    named = {query.literal(value): n for n, value in enumerate(values)}
+    tests = {
+        f"{number} = {Term.of(given).sql}": places[sum(cut <= meant for cut in cuts)]
+        for given, meant in float32_edges(cuts).items()
+    }
+    tests |= {f"{number} < {Term.of(cut).sql}": n for cut, n in zip(cuts, places, strict=False)}
+    tests[f"{number} <= {_LARGEST_NUMBER:e}"] = places[-1]  # NaN sorts above every number
+    return f"COALESCE({_case('', tests)}, {_case(query.text(cell), named)})"
