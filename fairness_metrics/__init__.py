@@ -22,31 +22,31 @@ _METRICS = [
     ("equalized_coverage", "parity:EqualizedCoverage", "Groups are covered equally often"),
     (
         "disparate_impact",
-        "disparate_impact:DisparateImpact",
+        "parity:DisparateImpact",
         "Groups get each label equally often, by ratio; closeness 0.2 is four fifths",
     ),
     (
         "predictive_parity",
-        "predictive_parity:PredictiveParity",
+        "parity:PredictiveParity",
         "A label in the set raises its chance of being true equally in all groups",
     ),
     (
         "referral_parity",
-        "decisions:ReferralParity",
+        "sets:ReferralParity",
         "Groups are referred to a person equally often",
     ),
-    ("decision_parity", "decisions:DecisionParity", "Groups get each decision equally often"),
+    ("decision_parity", "sets:DecisionParity", "Groups get each decision equally often"),
     (
         "decision_ratio",
-        "decisions:DecisionRatio",
+        "sets:DecisionRatio",
         "Groups get each decision equally often, by ratio; closeness 0.2 is four fifths",
     ),
     (
         "wrong_decision_parity",
-        "decisions:WrongDecisionParity",
+        "sets:WrongDecisionParity",
         "Groups get each decision equally often when it is wrong",
     ),
-    ("size_parity", "size:SizeParity", "Groups get equally large sets; closeness is in labels"),
+    ("size_parity", "sets:SizeParity", "Groups get equally large sets; closeness is in labels"),
 ]
 
 

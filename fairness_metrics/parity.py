@@ -1,9 +1,11 @@
-"""The metrics that compare inclusion rates by subtraction (Vadlamani et al. 2025)."""
+"""The metrics of whether a set holds a label (Vadlamani et al. 2025)."""
 
+import numpy as np
 from torch import Tensor
 
 from faircover.core.interfaces.metric import Coverage
-from faircover.plugin_api import FairnessMetric
+from faircover.core.rates.bounds import Array, beta_exceedance
+from faircover.plugin_api import Contrast, Counts, Difference, FairnessMetric, clopper_pearson
 
 
 class DemographicParity(FairnessMetric):
@@ -36,3 +38,59 @@ class EqualizedOdds(FairnessMetric):
 
 class EqualizedCoverage(Coverage):
     """P(true label in set | group), as in Romano et al. 2020."""
+
+
+class Ratio(Difference):
+    """The gap ``1 - lowest / highest``. Rates that are all zero have gap 0.
+
+    Observing no hit at all still leaves the upper bound at 1: the true rates may be 0.001 and 0.
+    """
+
+    is_ratio = True
+
+    def spread(self, low: Array, high: Array) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(high == 0, 0.0, 1 - low / high)
+
+    def exceedance(self, first: Array, second: Array, gap: float) -> Array:
+        return beta_exceedance(first, second, 1 - gap, 0.0)
+
+
+class DisparateImpact(DemographicParity):
+    """P(label in set | group), with the gap ``1 - lowest / highest``."""
+
+    contrast = Ratio()
+
+
+class PrecisionGain(Contrast):
+    """P(in the cell | label in set, group) - P(in the cell | group)."""
+
+    def rates(self, counts: Counts) -> Array:
+        precision = counts.hits / np.where(counts.group_hits > 0, counts.group_hits, np.nan)
+        rates: Array = precision - _base_rate(counts)
+        return rates
+
+    def rate_range(self, counts: Counts) -> tuple[Array, Array]:
+        # Bayes: precision = inclusion in the cell × base rate ÷ inclusion in the group.
+        base = _base_rate(counts)
+        scale = base * (counts.group_rows + 1) / (counts.rows + 1)
+        low = scale * counts.hits / (counts.group_hits + 1)
+        high = np.minimum(scale * (counts.hits + 1) / np.maximum(counts.group_hits, 1e-300), 1)
+        # With no row in the cell, its inclusion rate is unknown and so is the precision.
+        return low - base, np.where(counts.rows > 0, high, 1) - base
+
+    def rate_bounds(self, counts: Counts, level: float) -> tuple[Array, Array]:
+        precision_low, precision_high = clopper_pearson(counts.hits, counts.group_hits, level / 2)
+        base_low, base_high = clopper_pearson(counts.rows, counts.group_rows, level / 2)
+        return precision_low - base_high, precision_high - base_low
+
+
+def _base_rate(counts: Counts) -> Array:
+    rate: Array = counts.rows / np.maximum(counts.group_rows, 1)
+    return rate
+
+
+class PredictiveParity(EqualOpportunity):
+    """P(the label is true | label in set, group) - P(the label is true | group)."""
+
+    contrast = PrecisionGain()

@@ -189,7 +189,7 @@ class FairnessGap(TalliedMetric):
         metric: str | FairnessMetric,
         num_classes: int,
         num_groups: int,
-        positive_labels: Any = None,
+        positive_labels: int | Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:
         instance = registry.resolve("metric", metric)

@@ -82,15 +82,12 @@ class Comparison:
             raise PluginError(f"{self.metric}: condition needs a boolean a row, and an event")
         return rows
 
-    def on_full_sets(self) -> Tensor:
-        """The measure of a full set, for each true label in the cell."""
-        labels = self.members.nonzero()[:, 0] if self.needs_labels else torch.tensor([0])
-        return self.measure(torch.ones(len(labels), len(self.members), dtype=torch.bool), labels)
-
     @cached_property
     def full_sets_have_no_gap(self) -> bool:
         """Whether the gap of full sets is 0, whatever the data."""
-        values = self.on_full_sets().double().numpy()
+        labels = self.members.nonzero()[:, 0] if self.needs_labels else torch.tensor([0])
+        full = torch.ones(len(labels), len(self.members), dtype=torch.bool)
+        values = self.measure(full, labels).double().numpy()
         rows, whole = np.array([1.0, 900.0]), np.full(2, 1000.0)
         counts = Counts(values[0] * rows, rows, values[0] * whole, whole, None, self.largest)
         return bool(np.ptp(values) == 0 and self.contrast.gap(counts) <= ROUNDING)

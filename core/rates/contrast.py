@@ -149,10 +149,9 @@ class Contrast(ABC):
         return np.where(np.eye(low.shape[-1], dtype=bool), -np.inf, spreads)
 
 
-class MeanDifference(Contrast):
-    """The mean of a bounded quantity of the set, compared by subtraction."""
+class _Means(Contrast):
+    """Rates that are the means of their cells, compared by subtraction."""
 
-    takes_quantities = True
     rates_are_means = True
 
     def rates(self, counts: Counts) -> Array:
@@ -162,6 +161,12 @@ class MeanDifference(Contrast):
     def rate_range(self, counts: Counts) -> tuple[Array, Array]:
         return counts.hits / (counts.rows + 1), (counts.hits + counts.largest) / (counts.rows + 1)
 
+
+class MeanDifference(_Means):
+    """The mean of a bounded quantity of the set, compared by subtraction."""
+
+    takes_quantities = True
+
     def rate_bounds(self, counts: Counts, level: float) -> tuple[Array, Array]:
         scale = counts.largest
         # Without the squares, take the most that they can be.
@@ -170,20 +175,11 @@ class MeanDifference(Contrast):
         return scale * low, scale * high
 
 
-class Difference(Contrast):
+class Difference(_Means):
     """The share of a cell whose sets hold the label, compared by subtraction.
 
     Bounds come from the melded interval, which is about half as wide as two separate ones.
     """
-
-    rates_are_means = True
-
-    def rates(self, counts: Counts) -> Array:
-        rates: Array = counts.hits / np.where(counts.rows > 0, counts.rows, np.nan)
-        return rates
-
-    def rate_range(self, counts: Counts) -> tuple[Array, Array]:
-        return counts.hits / (counts.rows + 1), (counts.hits + 1) / (counts.rows + 1)
 
     def rate_bounds(self, counts: Counts, level: float) -> tuple[Array, Array]:
         return clopper_pearson(counts.hits, counts.rows, level)
@@ -200,9 +196,9 @@ class Difference(Contrast):
             hopeful = np.atleast_1d(super().passes(counts, closeness, 2 * level**0.5)) & ~passed
             for step in np.flatnonzero(hopeful):
                 hits = np.atleast_2d(counts.hits)[step]
-                own = _extremes(Counts(hits, counts.rows, hits, counts.rows))
-                a, b = np.nonzero(self._pairs(*self.rate_bounds(own, level / 2)) > closeness)
-                shapes = upper_beta(own.hits, own.rows)[a], lower_beta(own.hits, own.rows)[b]
+                kept = _extremes(Counts(hits, counts.rows, hits, counts.rows))
+                a, b = np.nonzero(self._pairs(*self.rate_bounds(kept, level / 2)) > closeness)
+                shapes = upper_beta(kept.hits, kept.rows)[a], lower_beta(kept.hits, kept.rows)[b]
                 passed[step] = not (self.exceedance(*shapes, closeness) > level).any()
         return passed.reshape(counts.hits.shape[:-1])
 

@@ -135,22 +135,3 @@ def limits_of(
         gap = math.inf if closeness is None else check_closeness(given[name], largest)
         limits[name] = Limit(metric, labels if metric.fixes_label else None, gap_at_most=gap)
     return limits
-
-
-def as_given(limits: Mapping[str, float], closeness: Closeness | None) -> Closeness | None:
-    """``limits`` for JSON: one number if the user gave one."""
-    if closeness is None or isinstance(closeness, Mapping):
-        return dict(limits) or None
-    return float(closeness)
-
-
-def check_ratios(metrics: Mapping[str, FairnessMetric], limits: Mapping[str, Limit]) -> None:
-    """A ratio's closeness is what it may fall short of 1, and is easily taken for the ratio."""
-    for name, limit in limits.items():
-        c = limit.bound
-        require(
-            not 0.5 < c < math.inf or not metrics[name].contrast.is_ratio,
-            f"a closeness of {c:g} would accept a {name} as low as {1 - c:.3g}, and the most is "
-            f"0.5. To require a ratio of at least {c:g}, give {1 - c:.3g}. The four-fifths rule "
-            "is 0.2",
-        )

@@ -1,6 +1,5 @@
 """Who is compared with whom: crossed groups or each attribute alone, and any reference group."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from faircover.core.data.columns import as_text, fold
+from faircover.core.data.columns import fold
 from faircover.core.data.groups import NOT_GIVEN, Grouping
 from faircover.core.errors import InputError, require
 from faircover.core.rates.bounds import Array
@@ -66,19 +65,6 @@ class Pairing:
 
     separately: bool = False
     references: Mapping[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, separately: bool = False, reference_group: Any = None) -> Self:
-        """``reference_group`` is a value, ``"column=value"``, a list of those, or a mapping."""
-        if isinstance(reference_group, Mapping):
-            pairs = list(reference_group.items())
-        else:
-            several = isinstance(reference_group, list | tuple)
-            given = reference_group if several else [reference_group]
-            pairs = [_column_and_value(item) for item in given if item is not None]
-        references = {str(column).strip(): as_text(value) or "" for column, value in pairs}
-        require(len(references) == len(pairs), "give one reference group for each column at most")
-        return cls(bool(separately), references)
 
     def partitions(self, grouping: Grouping) -> list[Partition]:
         references = self._reference_codes(grouping)
@@ -138,7 +124,7 @@ def _named(column: str, value: str, grouping: Grouping) -> tuple[str, str]:
     for name, values in zip(grouping.columns, grouping.values, strict=True):
         for known in values:
             spellings = [f"{name}={known}", *[known] * (len(grouping.columns) == 1)]
-            if column and text in (own.replace(" ", "").casefold() for own in spellings):
+            if column and text in (spelling.replace(" ", "").casefold() for spelling in spellings):
                 return name, known
     return column, value
 
@@ -155,11 +141,5 @@ def _of_attribute(
 ) -> Partition:
     given = np.array(values) != NOT_GIVEN
     require(given.any(), f"no row has a value of {column!r}, so its groups cannot be compared")
-    own = _of_given([f"{column}={value}" for value in values], given, reference)
-    return replace(own, parts=own.parts[codes], attribute=column)
-
-
-def _column_and_value(item: Any) -> tuple[str, Any]:
-    # The sign in a name such as "<=50K" or "Age >= 62" does not part the two.
-    column, *value = re.split(r"(?<![<>!])=", str(item), maxsplit=1)
-    return (column, value[0]) if value and column.strip() else ("", item)
+    by_value = _of_given([f"{column}={value}" for value in values], given, reference)
+    return replace(by_value, parts=by_value.parts[codes], attribute=column)

@@ -8,7 +8,7 @@ from scipy.stats import beta, binom, binomtest
 
 from faircover import Contrast, Counts, Difference
 from faircover.core.rates.bounds import beta_exceedance, clopper_pearson
-from faircover.fairness_metrics.disparate_impact import Ratio
+from faircover.fairness_metrics.parity import Ratio
 
 CONTRASTS = pytest.mark.parametrize("contrast", [Difference(), Ratio()], ids=type)
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faircover import Counts, FairnessMetric, InputError, audit
-from faircover.fairness_metrics.predictive_parity import PrecisionGain
+from faircover.fairness_metrics.parity import PrecisionGain
 
 
 def share(events):

@@ -5,34 +5,38 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from faircover.auditing.assessment import assess
 from faircover.auditing.limits import Check
 from faircover.auditing.report import AuditReport
-from faircover.auditing.terms import Terms
-from faircover.auditing.totals import GroupTotals
+from faircover.auditing.terms import Metrics, Terms, as_given, check_ratios
 from faircover.core.data.classes import label_positions, numbered_classes
-from faircover.core.data.columns import fold, is_marker
-from faircover.core.data.groups import JOINER, Grouping, Groups, group_columns
+from faircover.core.data.columns import fold, is_marker, natural_order
+from faircover.core.data.groups import (
+    JOINER,
+    MAX_GROUPS,
+    NOT_GIVEN,
+    Grouping,
+    Groups,
+    group_columns,
+    is_unnamed,
+)
 from faircover.core.data.noise import text_keys
 from faircover.core.data.rows import Rows
 from faircover.core.errors import require
-from faircover.core.rates.comparison import (
-    Comparison,
-    positive_positions,
-    resolve_metrics,
-)
-from faircover.core.rates.criterion import Closeness, as_given, check_ratios, limits_of
+from faircover.core.rates.comparison import Comparison, positive_positions, resolve_metrics
+from faircover.core.rates.criterion import Closeness, limits_of
 from faircover.core.rates.limit import Limit
 from faircover.core.rates.tally import Tally
-from faircover.core.warnings import collecting
+from faircover.core.warnings import WarningText, collecting, first_few, warn
 from faircover.inputs.alignment import check_row_order
 from faircover.inputs.arrays import as_id_keys, as_matrix, as_sets
 from faircover.inputs.bands import Bands, banded
 from faircover.inputs.classes import class_names, column_classes, order_columns
 from faircover.inputs.copies import Copies, Keys, set_keys
 from faircover.inputs.fingerprint import Fingerprint, Reuse
+from faircover.inputs.group_options import GroupValues, Reference
 from faircover.inputs.groups import restated, skipping
 from faircover.inputs.independence import content_keys, one_row_each, one_row_each_note
 
@@ -48,14 +52,14 @@ class Auditor:
 
     def __init__(
         self,
-        classes: Any,
+        classes: ArrayLike,
         *,
-        metrics: Any = None,
+        metrics: Metrics | None = None,
         closeness: Closeness | None = None,
-        positive_labels: Any = None,
+        positive_labels: ArrayLike | None = None,
         confidence: float = 0.95,
         separately: bool = False,
-        reference_group: Any = None,
+        reference_group: Reference | None = None,
         min_coverage: float | None = None,
         max_referral: float | None = None,
         strict: bool = False,
@@ -90,7 +94,7 @@ class Auditor:
             self.metrics or not self.terms.pairing.references,
             "a reference group needs a metric to apply to: name one with metrics=",
         )
-        self._totals = GroupTotals(expected_groups, expected_columns)
+        self._totals = _GroupTotals(expected_groups, expected_columns)
         self._calibration = calibration
         self._skipped: Tally | None = None
         self._reuse: Reuse | None = None
@@ -108,8 +112,8 @@ class Auditor:
         self.checks.append(check)
         self.comparisons += [] if check.column is None else check.comparisons
 
-    def update(self, sets: Any, labels: Any, groups: Any) -> None:
-        """Count one batch. ``labels`` may be None, or hold missing values."""
+    def update(self, sets: ArrayLike, labels: ArrayLike | None, groups: GroupValues) -> None:
+        """Count one batch, whose ``sets``, ``labels`` and ``groups`` are as for ``audit``."""
         self.count(sets, labels, groups)
 
     def count(
@@ -242,18 +246,18 @@ class Auditor:
 
 
 def audit(
-    sets: Any,
-    labels: Any,
-    groups: Any,
-    metrics: Any = None,
+    sets: ArrayLike,
+    labels: ArrayLike | None,
+    groups: GroupValues,
+    metrics: Metrics | None = None,
     closeness: Closeness | None = None,
     *,
-    classes: Any = None,
-    positive_labels: Any = None,
+    classes: ArrayLike | None = None,
+    positive_labels: ArrayLike | None = None,
     confidence: float = 0.95,
-    ids: Any = None,
+    ids: ArrayLike | None = None,
     separately: bool = False,
-    reference_group: Any = None,
+    reference_group: Reference | None = None,
     min_coverage: float | None = None,
     max_referral: float | None = None,
     strict: bool = False,
@@ -264,8 +268,10 @@ def audit(
     """Measure the coverage, size and fairness of prediction sets.
 
     ``sets`` is boolean ``(rows, classes)``; the rows must not have served to train or calibrate.
-    ``labels`` may be None, or missing in some rows. ``groups`` is one column or several, which are
-    crossed unless judged ``separately``. ``metrics`` is one metric or a list. With a ``closeness``
+    ``classes`` names its columns. ``labels`` ``(rows,)`` may be None, or missing in some rows.
+    ``groups`` is one column or several, which are crossed unless judged ``separately``.
+
+    ``metrics`` is one or a list, over ``positive_labels`` (all by default). With a ``closeness``
     (one number, or one for each metric's name) each gets the verdict ``"pass"``, ``"fail"`` or
     ``"inconclusive"``, read from an interval for the true gap at the given ``confidence``. So do
     ``min_coverage`` and ``max_referral``. A pass that rests on useless sets is inconclusive
@@ -285,3 +291,95 @@ def audit(
     auditor = Auditor(classes, **Terms.among(locals()))
     auditor.count_all(sets, labels, groups, ids)
     return auditor.report()
+
+
+class _GroupTotals:
+    """One running tally, with a row for each group seen so far."""
+
+    def __init__(self, expected: Sequence[str] = (), expected_columns: Sequence[str] = ()) -> None:
+        self.columns: tuple[str, ...] = ()
+        self._expected = {fold(name): name for name in expected}
+        self._expected_columns = [fold(name) for name in expected_columns]
+        self._tally: Tally | None = None
+        # For each group's folded name: its row, and its value in each column as first spelt.
+        self._groups: dict[str, tuple[int, tuple[str, ...]]] = {}
+
+    def in_expected_order(self, groups: Any) -> Any:
+        """A crossed group's name depends on the order of the columns."""
+        if len(self._expected_columns) < 2:
+            return groups
+        table = group_columns(groups)
+        if sorted(map(fold, table)) != sorted(self._expected_columns):
+            return groups
+        return dict(sorted(table.items(), key=lambda c: self._expected_columns.index(fold(c[0]))))
+
+    def add(self, tally: Tally, groups: Sequence[str] | Grouping) -> None:
+        if isinstance(groups, Grouping):
+            self.columns = groups.columns
+            values = list(map(groups.values_of, groups.combinations))
+        else:
+            values = [(name,) for name in groups]
+        rows = torch.tensor(list(map(self._row, values)), dtype=torch.long)
+        require(
+            len(self._groups) <= MAX_GROUPS,
+            f"there are more than {MAX_GROUPS:,} groups, which is the limit. A continuous column "
+            "is the usual cause: cut it into a few bands with bands=",
+        )
+        before = self._tally or tally.map(lambda part: part[:0].cpu())
+        totals = _padded(before, len(self._groups))
+        pairs = zip(totals.parts, tally.parts, strict=True)
+        self._tally = Tally(*(a.to(b.dtype).index_add(0, rows, b.cpu()) for a, b in pairs))
+
+    def _row(self, values: tuple[str, ...]) -> int:
+        name = JOINER.join(values)
+        row, first = self._groups.setdefault(fold(name), (len(self._groups), values))
+        if first != values:
+            warn(
+                "merged_spellings",
+                f"{name!r} and {JOINER.join(first)!r} differ only by case or spaces, and count as "
+                "one group",
+            )
+        return row
+
+    def total(self) -> tuple[Tally, Grouping, list[str]]:
+        """The tally in the order of its groups. An expected one that is absent gets zeros."""
+        require(self._tally and self._tally.set_kinds.any(), "there are no rows to audit")
+        assert self._tally is not None
+        absent, notes = self._against_expected()
+        groups = {JOINER.join(values): (row, values) for row, values in self._groups.values()}
+        width = max(1, len(self.columns))
+        for name in absent:
+            groups[name] = len(groups), tuple(name.split(JOINER, width - 1))
+        rows, values = zip(*map(groups.__getitem__, natural_order(groups)), strict=True)
+        tally = _padded(self._tally, len(groups)).map(lambda part: part[list(rows)])
+        return tally, Grouping.of(self.columns or ("group",), values), notes
+
+    def _against_expected(self) -> tuple[list[str], list[str]]:
+        if not self._expected:
+            return [], []
+        # Two columns can share values, such as 0 and 1, and still mean other groups.
+        given, theirs = [fold(name) for name in self.columns], self._expected_columns
+        other_columns = (
+            given and theirs and given != theirs and not any(map(is_unnamed, given + theirs))
+        )
+        if other_columns or self._expected.keys().isdisjoint(self._groups):
+            text = (
+                "these groups are not those of the calibration, by their column or their names. "
+                "No promise about groups covers them, and a missing group would go unnoticed"
+            )
+            return [], [WarningText("other_groups", text)]
+        unseen: list[str] = [
+            WarningText(
+                "other_groups",
+                f"the group {JOINER.join(values)!r} was not seen at calibration, so no promise "
+                "covers it",
+            )
+            for key, (_, values) in self._groups.items()
+            if key not in self._expected and NOT_GIVEN not in values
+        ]
+        absent = [name for key, name in self._expected.items() if key not in self._groups]
+        return absent, first_few(unseen)
+
+
+def _padded(tally: Tally, groups: int) -> Tally:
+    return tally.map(lambda part: torch.nn.functional.pad(part, (0, 0, 0, groups - len(part))))

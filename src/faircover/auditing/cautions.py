@@ -14,17 +14,17 @@ from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText
 from faircover.core.wording import listed, percent
 
-HOLLOW = (
-    "full_sets",
-    "mostly_empty",
-    "label_always_included",
-    "label_never_included",
-    "uninformative_sets",
-    "pass_by_referral",
-    "few_decisions",
-    "constant_model",
-)
-"""The codes of warnings which say that sets are fair, if at all, by being useless."""
+HOLLOW = {
+    "full_sets": "full sets, which decide nothing",
+    "mostly_empty": "empty sets",
+    "label_always_included": "a label that is in nearly every set",
+    "label_never_included": "a label that is in almost no set",
+    "uninformative_sets": "sets that are no better than chance",
+    "pass_by_referral": "referrals, which the metric counts as if they were decisions",
+    "few_decisions": "a decision that almost nobody gets",
+    "constant_model": "a model that tells no row from another",
+}
+"""The codes of warnings which say that a pass would be useless, and what it would rest on."""
 
 _NEARLY_ALL, _NEARLY_NONE, _MOST = 0.95, 0.01, 0.5
 _EMPTY_OVERALL, _EMPTY_IN_GROUP, _FEWEST_EMPTY = 0.02, 0.05, 10

@@ -140,9 +140,8 @@ class Check:
         if self.group is not None:
             inside = np.array([fold(name) == fold(self.group) for name in grouping.names])
             counts = [each.map(lambda part: part * inside) for each in counts]
-        partitions = [Partition(("all rows",), np.zeros(len(tally.set_kinds), int))]
-        if self.by_group:
-            partitions = self.pairing.partitions(grouping)
+        everyone = [Partition(("all rows",), np.zeros(len(tally.set_kinds), int))]
+        partitions = self.pairing.partitions(grouping) if self.by_group else everyone
         pairs = zip(self.comparisons, counts, strict=True)
         return [Counted(c, partition, each) for c, each in pairs for partition in partitions]
 

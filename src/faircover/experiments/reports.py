@@ -3,8 +3,7 @@
 from collections import Counter
 from typing import Any, Self
 
-from faircover.auditing.conclusion import label_scope
-from faircover.auditing.report import AuditReport
+from faircover.auditing.report import AuditReport, label_scope
 from faircover.results import Report
 
 

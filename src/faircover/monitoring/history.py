@@ -54,17 +54,17 @@ class History:
             # States of version 1 never counted a row without a group.
             rows = rows[np.array([NOT_GIVEN not in v for v in self.groups.values])[rows["group"]]]
         earlier = replace(earlier, ungrouped=np.union1d(earlier.ungrouped, ungrouped))
-        own = earlier.places_among(rows, self._marks(rows))
-        if own is None and not earlier.order:
+        places = earlier.places_among(rows, self._marks(rows))
+        if places is None and not earlier.order:
             # States of version 1 knew the rows of a log with sets by those, and not by scores.
             by_sets = rows.copy()
             by_sets["key"] = probability_keys(self._sets(rows).double()).numpy()
-            own = earlier.places_among(by_sets, self._marks(by_sets))
-        if own is not None and (whole := self._counted_again(earlier, rows, own)):
+            places = earlier.places_among(by_sets, self._marks(by_sets))
+        if places is not None and (whole := self._counted_again(earlier, rows, places)):
             return whole
         if has_ids(rows) and has_ids(earlier.recalled):
-            return self._amended(earlier, rows, whole=own is not None)
-        if own is not None:
+            return self._amended(earlier, rows, whole=places is not None)
+        if places is not None:
             raise InputError(
                 f"rows of the period {name!r} that had a label have none now, and the monitor "
                 f"cannot tell which labels to keep. {_SEND_AGAIN}, or always give ids="
@@ -85,10 +85,12 @@ class History:
     def _tallies(self, rows: Array) -> tuple[Tally, Tally]:
         """Of the rows that count, and of those that may be pooled with other periods."""
 
-        def count(own: Array) -> Tally:
-            labels, groups = (torch.from_numpy(own[k].astype(np.int64)) for k in ("label", "group"))
+        def count(part: Array) -> Tally:
+            labels, groups = (
+                torch.from_numpy(part[k].astype(np.int64)) for k in ("label", "group")
+            )
             size, comparisons = len(self.groups.values), self.auditor.comparisons
-            tally = Tally.count(self._sets(own), labels, groups, size, comparisons)
+            tally = Tally.count(self._sets(part), labels, groups, size, comparisons)
             return tally.map(torch.Tensor.double)
 
         tally, first = count(rows[rows["role"] != REPEAT]), rows["role"] == FIRST
@@ -126,23 +128,23 @@ class History:
             name, len(rows), digest, order_of(marks), *self._tallies(rows), rows, ungrouped
         )
 
-    def _counted_again(self, earlier: Period, rows: Array, own: Array) -> Period | None:
-        """``own`` are the period's rows among these. None if a label would be lost."""
+    def _counted_again(self, earlier: Period, rows: Array, places: Array) -> Period | None:
+        """``places`` are the period's rows among these. None if a label would be lost."""
         rows, old, grown = rows.copy(), earlier.recalled, len(rows) > earlier.rows
         if not grown and earlier.labelled and (rows["label"] == UNKNOWN).all():
             return earlier
         lacks_ids, certain = has_ids(old) and not has_ids(rows), False
         if earlier.recalls_all:
-            paired, sure = earlier.pair_with(rows[own], self._marks(rows[own]))
-            kept = (paired["label"] != UNKNOWN) & (rows["label"][own] == UNKNOWN)
+            paired, sure = earlier.pair_with(rows[places], self._marks(rows[places]))
+            kept = (paired["label"] != UNKNOWN) & (rows["label"][places] == UNKNOWN)
             if not sure[kept].all():
                 return None
-            rows["label"][own[kept]] = paired["label"][kept]
+            rows["label"][places[kept]] = paired["label"][kept]
             certain = bool(sure.all())
             if lacks_ids and not grown and certain and earlier.order:
-                rows["id"][own], lacks_ids = paired["id"], False
+                rows["id"][places], lacks_ids = paired["id"], False
         elif has_ids(old) and has_ids(rows):
-            bare = own[(rows["label"][own] == UNKNOWN) & one_of_each_id(rows)[own]]
+            bare = places[(rows["label"][places] == UNKNOWN) & one_of_each_id(rows)[places]]
             if not among(rows["id"][bare], old["id"]).all():
                 return None
         require(
@@ -191,10 +193,10 @@ class History:
 
     def _are_recalled(self, old: Array, rows: Array) -> Array:
         """Which rows have the id and the scores of an old one, and its group and set if kept."""
-        keys, given = (own["id"] ^ own["key"] for own in (old, rows))
+        keys, given = (part["id"] ^ part["key"] for part in (old, rows))
         before, now = (
-            own["group"].astype(np.int64) << 48 ^ set_keys(self._sets(own).numpy())
-            for own in (old, rows)
+            part["group"].astype(np.int64) << 48 ^ set_keys(self._sets(part).numpy())
+            for part in (old, rows)
         )
         return np.asarray(
             among(given ^ now, keys ^ before)
@@ -212,22 +214,22 @@ class History:
         """The period after labels for some of its recalled rows."""
         rows = period.recalled.copy()
         counted = np.flatnonzero(rows["role"] != REPEAT)
-        _, own, given = np.intersect1d(rows["id"][counted], ids, return_indices=True)
-        changed = rows["label"][counted[own]] != labels[given]
-        own, labels = counted[own[changed]], labels[given[changed]]
-        if not len(own):
+        _, places, given = np.intersect1d(rows["id"][counted], ids, return_indices=True)
+        changed = rows["label"][counted[places]] != labels[given]
+        places, labels = counted[places[changed]], labels[given[changed]]
+        if not len(places):
             return period
-        lost = int((rows["group"][own] == UNKNOWN).sum())
+        lost = int((rows["group"][places] == UNKNOWN).sum())
         require(
             not lost,
             f"{lost:,} of these labels differ from those that the period {period.name!r} was "
             "counted with. A saved state does not keep the group of a row that has a label, so it "
             f"cannot correct them alone. {_SEND_AGAIN}",
         )
-        before, pooled = (tally.map(torch.neg) for tally in self._tallies(rows[own]))
-        rows["label"][own] = labels
+        before, pooled = (tally.map(torch.neg) for tally in self._tallies(rows[places]))
+        rows["label"][places] = labels
         return replace(
-            self._plus(period, (before, pooled), self._tallies(rows[own])), recalled=rows
+            self._plus(period, (before, pooled), self._tallies(rows[places])), recalled=rows
         )
 
     def owners(self, ids: Array, labels: Array, name: str | None) -> list[tuple[Period, Array]]:
@@ -285,10 +287,8 @@ class History:
 
     def twins(self, period: Period) -> Iterator[str]:
         """The names of other periods with the same scores and groups."""
-        own = period.name
-        return (
-            p.name for p in self.periods.values() if p.digest == period.digest and p.name != own
-        )
+        same = (p.name for p in self.periods.values() if p.digest == period.digest)
+        return (name for name in same if name != period.name)
 
     def forget_old_rows(self) -> None:
         """Bound the state's size. A period whose ids go is no longer pooled with others."""
@@ -311,8 +311,8 @@ def _no_clash(before: Array, now: Array) -> bool:
 
 
 def _agree(old: Array, rows: Array) -> bool:
-    _, own, given = np.intersect1d(old["id"], rows["id"], return_indices=True)
-    return _no_clash(old["label"][own], rows["label"][given])
+    _, places, given = np.intersect1d(old["id"], rows["id"], return_indices=True)
+    return _no_clash(old["label"][places], rows["label"][given])
 
 
 def _other_rows(period: Period, rows: Array) -> InputError:

@@ -56,9 +56,16 @@ def monitor_file(
             table.find(id_column, "--id") if id_column else remembered and table.lookup(remembered)
         )
         # The monitor may go by other columns than those that the predictor needs.
-        own = None if grouping and all(map(table.lookup, grouping.columns)) else columns
+        renamed_groups = None if grouping and all(map(table.lookup, grouping.columns)) else columns
         build = partial(
-            TablePredictor, predictor, table, prefix, own, id_column, probability, renamed=False
+            TablePredictor,
+            predictor,
+            table,
+            prefix,
+            renamed_groups,
+            id_column,
+            probability,
+            renamed=False,
         )
         taken = [period, label, *columns]
         judged = JudgedSets(WrittenSets(table), monitor.classes, build, judge, taken)
@@ -111,11 +118,11 @@ class _Piles:
         codes, distinct = factorize(values.to_numpy())
         places = np.fromiter(self._places_of(distinct, codes, chunk), np.int64)[codes]
         order = np.argsort(places, kind="stable")
-        for own in np.split(order, np.flatnonzero(np.diff(places[order])) + 1):
-            place = int(places[own[0]])
-            self.grouped |= {place} if (rows["group"][own] != UNKNOWN).any() else set()
+        for members in np.split(order, np.flatnonzero(np.diff(places[order])) + 1):
+            place = int(places[members[0]])
+            self.grouped |= {place} if (rows["group"][members] != UNKNOWN).any() else set()
             with (self._folder / str(place)).open("ab") as file:
-                file.write(rows[own].tobytes())
+                file.write(rows[members].tobytes())
 
     def _places_of(self, values: Sequence[str], codes: Array, chunk: Chunk) -> Iterator[int]:
         for code, text in enumerate(map(as_text, values)):

@@ -3,13 +3,15 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from faircover.auditing.cautions import HOLLOW
 from faircover.core.data.classes import label_positions
@@ -19,6 +21,7 @@ from faircover.core.rates.bounds import Array
 from faircover.core.warnings import code_of, collecting, warning_fields, warnings_in
 from faircover.inputs.alignment import check_row_order
 from faircover.inputs.arrays import as_id_keys
+from faircover.inputs.group_options import GroupValues
 from faircover.monitoring import alarms
 from faircover.monitoring.alarms import list_checks, look_share
 from faircover.monitoring.history import History
@@ -100,17 +103,20 @@ class Monitor:
 
     def update(
         self,
-        probabilities: Any,
-        labels: Any,
-        groups: Any = None,
+        probabilities: ArrayLike | None,
+        labels: ArrayLike | None,
+        groups: GroupValues | None = None,
         *,
-        period: Any = None,
-        ids: Any = None,
-        features: Any = None,
+        period: str | int | date | None = None,
+        ids: ArrayLike | None = None,
+        features: ArrayLike | Mapping[str, ArrayLike] | None = None,
     ) -> list[dict[str, Any]]:
         """Count one period, and return the alarms that it raised.
 
-        ``labels`` may be None, or missing in some rows. Late or corrected ones come by
+        ``probabilities``, ``groups``, ``ids`` and ``features`` are as for ``predict``, and
+        ``period`` is a name or a date: by default, the next number.
+
+        ``labels`` ``(rows,)`` may be None, or missing in some rows. Late or corrected ones come by
         ``add_labels``, or with the same rows again: a period is never counted twice. A row that
         cannot be predicted counts as referred. After an error, nothing was counted.
         """
@@ -134,8 +140,17 @@ class Monitor:
                 self._record(self._history.with_rows(name, rows), [*self.periods, name])
         return raised
 
-    def add_labels(self, labels: Any, ids: Any, *, period: Any = None) -> list[dict[str, Any]]:
-        """Give or correct the labels of rows that were counted with ids. Returns new alarms."""
+    def add_labels(
+        self,
+        labels: ArrayLike | None,
+        ids: ArrayLike | None,
+        *,
+        period: str | int | date | None = None,
+    ) -> list[dict[str, Any]]:
+        """Give or correct the ``labels`` of rows that were counted with ``ids``, both ``(rows,)``.
+
+        ``period`` is needed for an id that is in several. Returns the new alarms.
+        """
         require(labels is not None and ids is not None, "late labels need labels= and ids=")
         with self.changing() as raised:
             check_row_order(labels=labels, ids=ids)
@@ -148,8 +163,10 @@ class Monitor:
             require(
                 len(np.unique(keys)) == len(keys), "some of these ids come twice; give each once"
             )
-            for owner, own in self._history.owners(keys, given, self._named(period)):
-                changed = self._history.with_labels(self.periods[owner.name], keys[own], given[own])
+            for owner, places in self._history.owners(keys, given, self._named(period)):
+                changed = self._history.with_labels(
+                    self.periods[owner.name], keys[places], given[places]
+                )
                 self._record(changed, list(self.periods))
         return raised
 
@@ -280,8 +297,10 @@ class Monitor:
         state, checksum = read_state(path)
         kept = {key: terms.get(key) or state[key] for key in ("period_format", "period_unit")}
         monitor = cls(predictor, **terms | kept)
-        own, calendar = json.loads(json.dumps(monitor._identity())), monitor.calendar
-        other = [key.replace("_", " ") for key in own if own[key] != state["identity"][key]]
+        identity, calendar = json.loads(json.dumps(monitor._identity())), monitor.calendar
+        other = [
+            key.replace("_", " ") for key in identity if identity[key] != state["identity"][key]
+        ]
         names = [period["name"] for period in state["periods"]]
         if calendar.unit != state["period_unit"] and not all(map(calendar.is_whole, names)):
             other.append("period unit")

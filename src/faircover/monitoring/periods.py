@@ -47,12 +47,12 @@ class KnownGroups:
 
     def in_order(self, table: dict[str, Array]) -> dict[str, Array]:
         """The columns in the order that the monitor counts by. Others are an error."""
-        own, given = list(map(fold, self.columns)), {fold(name): name for name in table}
-        if own and sorted(own) == sorted(given):
-            return {given[name]: table[given[name]] for name in own}
+        known, given = list(map(fold, self.columns)), {fold(name): name for name in table}
+        if known and sorted(known) == sorted(given):
+            return {given[name]: table[given[name]] for name in known}
         nameless = all(map(is_unnamed, self.columns)) or all(map(is_unnamed, table))
         require(
-            not own or (len(own) == len(table) and nameless),
+            not known or (len(known) == len(table) and nameless),
             f"the monitor counts by {listed(self.columns)}, and these rows are grouped by "
             f"{listed(list(table))}. Give the same columns, or start a new state",
         )
@@ -65,11 +65,11 @@ class KnownGroups:
         new = [values for values in given if tuple(map(fold, values)) not in known]
         if any(map(is_unnamed, self.columns + grouping.columns)) and len(new) == len(given) > 1:
             # Where a column has no name, only its values can show that it is another.
-            own = self.grouping.names
+            names = self.grouping.names
             require(
-                len(own) < 2
-                or set(map(fold, own + grouping.names)) <= {*map(fold, self.calibrated)},
-                f"the monitor counts the groups {listed(own)}, and these rows have only others: "
+                len(names) < 2
+                or set(map(fold, names + grouping.names)) <= {*map(fold, self.calibrated)},
+                f"the monitor counts the groups {listed(names)}, and these rows have only others: "
                 f"{listed(grouping.names)}. Give the same column, or start a new state",
             )
         require(len(known) + len(new) <= MAX_GROUPS, f"there are over {MAX_GROUPS:,} groups")
@@ -128,8 +128,8 @@ def read_rows(
     if not kept.all():
         warn("skipped_rows", "rows without a group were left out")
     if kept.any():
-        own = {name: column[kept] for name, column in known.in_order(table).items()}
-        coded = Groups.from_values(own, batch=True)
+        columns = {name: column[kept] for name, column in known.in_order(table).items()}
+        coded = Groups.from_values(columns, batch=True)
         rows["group"][kept] = np.array(known.places(coded.grouping))[coded.codes.numpy()]
     values = as_numbers(numbers, "probabilities").cpu().double().reshape(count, -1).nan_to_num(2)
     rows["key"], rows["sets"] = probability_keys(values).numpy(), np.packbits(sets, axis=1)
@@ -214,24 +214,24 @@ class Period:
             return None
         old, everyone = self.recalled, np.arange(len(rows))
         by_id = has_ids(rows) and has_ids(old)
-        keys = [own["key"] ^ own["id"] * by_id for own in (rows, old)]
-        for own in (everyone[: self.rows], everyone[-self.rows :], everyone[among(*keys)]):
-            same = len(own) == self.rows and digest_of(marks[own]) == self.digest
-            if same and (not by_id or among(old["id"], rows["id"][own]).all()):
-                return own
+        keys = [part["key"] ^ part["id"] * by_id for part in (rows, old)]
+        for part in (everyone[: self.rows], everyone[-self.rows :], everyone[among(*keys)]):
+            same = len(part) == self.rows and digest_of(marks[part]) == self.digest
+            if same and (not by_id or among(old["id"], rows["id"][part]).all()):
+                return part
         # States of version 1 have the digest of these rows alone.
-        own = everyone[one_row_each(torch.tensor(rows["id"].copy()))]
-        same = len(own) == self.rows and digest_of(marks[own]) == self.digest
-        return own if same and len(own) < len(rows) and not self.order else None
+        part = everyone[one_row_each(torch.tensor(rows["id"].copy()))]
+        same = len(part) == self.rows and digest_of(marks[part]) == self.digest
+        return part if same and len(part) < len(rows) and not self.order else None
 
     def pair_with(self, rows: Array, marks: Array) -> tuple[Array, Array]:
         """For the period's own rows again: the recalled row of each, and whether that is sure."""
         old, by_id = self.recalled, has_ids(rows) and has_ids(self.recalled)
-        keys = [own["id" if by_id else "key"] for own in (old, rows)]
+        keys = [part["id" if by_id else "key"] for part in (old, rows)]
         if order_of(marks) != self.order or (keys[0] != keys[1]).any():
             before, now = (
-                np.lexsort((own["label"] == UNKNOWN, own["key"], key))
-                for own, key in zip((old, rows), keys, strict=True)
+                np.lexsort((part["label"] == UNKNOWN, part["key"], key))
+                for part, key in zip((old, rows), keys, strict=True)
             )
             old = old[before[np.argsort(now)]]
         _, kinds, counts = np.unique(keys[1], return_inverse=True, return_counts=True)

@@ -38,10 +38,10 @@ def period_to_dict(period: Period) -> Document:
 def _recalled(rows: Array) -> Document:
     """Only a row that waits for its label keeps its group and its set."""
     columns = ["key", "label", "role", *["id"] * has_ids(rows)]
-    own = rows[waiting(rows)]
+    unlabelled = rows[waiting(rows)]
     return {
         "recalled": {name: _packed(rows[name]) for name in columns},
-        "waiting": {"groups": own["group"].tolist(), "sets": _packed(own["sets"])},
+        "waiting": {"groups": unlabelled["group"].tolist(), "sets": _packed(unlabelled["sets"])},
     }
 
 
@@ -49,9 +49,9 @@ def period_from_dict(content: Document, classes: int) -> Period:
     rows = blank_rows(len(b64decode(content["recalled"]["role"])), classes)
     for name, text in content["recalled"].items():
         rows[name] = np.frombuffer(b64decode(text), rows.dtype[name])
-    own, sets = waiting(rows), np.frombuffer(b64decode(content["waiting"]["sets"]), np.uint8)
-    rows["group"][own] = content["waiting"]["groups"]
-    rows["sets"][own] = sets.reshape(-1, rows["sets"].shape[1])
+    unlabelled, sets = waiting(rows), np.frombuffer(b64decode(content["waiting"]["sets"]), np.uint8)
+    rows["group"][unlabelled] = content["waiting"]["groups"]
+    rows["sets"][unlabelled] = sets.reshape(-1, rows["sets"].shape[1])
     tally, pooled = (
         Tally(**{key: torch.tensor(part, dtype=torch.float64) for key, part in counts.items()})
         for counts in (content["counts"], content["pooled"] or content["counts"])
@@ -73,16 +73,16 @@ def _from_version_1(document: Document) -> Document:
     """It recalled only the rows that waited, so a period with other ids cannot be pooled."""
     state, periods, seen = document["state"], list[Document](), np.empty(0, np.int64)
     for old in state["periods"]:
-        counts, own = old["counts"], old["waiting"] or {"groups": []}
+        counts, unlabelled = old["counts"], old["waiting"] or {"groups": []}
         classes = len(counts["included"][0])
-        rows = blank_rows(len(own["groups"]), classes)
+        rows = blank_rows(len(unlabelled["groups"]), classes)
         if len(rows):
             rows["id"], rows["key"] = (
-                np.frombuffer(bytes.fromhex(own[key]), "<i8") for key in ("ids", "keys")
+                np.frombuffer(bytes.fromhex(unlabelled[key]), "<i8") for key in ("ids", "keys")
             )
-            bits = np.unpackbits(np.frombuffer(bytes.fromhex(own["sets"]), np.uint8))
+            bits = np.unpackbits(np.frombuffer(bytes.fromhex(unlabelled["sets"]), np.uint8))
             rows["sets"] = np.packbits(bits[: len(rows) * classes].reshape(-1, classes), axis=1)
-            rows["group"] = own["groups"]
+            rows["group"] = unlabelled["groups"]
         all_new = len(rows) == old["rows"] and not np.isin(rows["id"], seen).any()
         pools = all_new or not (len(rows) or old.get("id_sample"))
         pools &= all(period["digest"] != old["digest"] for period in periods)
@@ -144,10 +144,10 @@ def write_state(path: FilePath, state: Document, last_seen: str | None) -> str:
 
 def _holds(state: Document, other: Document) -> bool:
     """Whether nothing is lost with the other, as when a script runs again or a copy is renewed."""
-    own = {period["name"]: period for period in state["periods"]}
+    periods = {period["name"]: period for period in state["periods"]}
 
     def is_held(old: Document) -> bool:
-        new = own.get(old["name"])
+        new = periods.get(old["name"])
         return new is not None and (
             (new["digest"] == old["digest"] or new["rows"] > old["rows"])
             and np.sum(new["counts"]["label_rows"]) >= np.sum(old["counts"]["label_rows"])

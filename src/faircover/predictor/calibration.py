@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from faircover.auditing.terms import as_given
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, PluginError, require
 from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.interfaces.promise import Promise
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Goal, Strategy
-from faircover.core.rates.criterion import as_given
 from faircover.core.registry import registry
 from faircover.core.warnings import WarningText, warn, warning_fields
 from faircover.core.wording import percent

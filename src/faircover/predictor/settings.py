@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from faircover.auditing.terms import check_ratios
 from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.errors import require
 from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.interfaces.strategy import Strategy, check_claim
-from faircover.core.rates.criterion import Closeness, Criterion, check_ratios, limits_of, sees_sets
+from faircover.core.rates.criterion import Closeness, Criterion, limits_of, sees_sets
 from faircover.core.rates.pairing import Pairing
 from faircover.core.registry import registry
 from faircover.inputs.group_options import GroupOptions

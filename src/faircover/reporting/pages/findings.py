@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from faircover.auditing.conclusion import rests_on, why_no_pass
-from faircover.auditing.report import AuditReport
+from faircover.auditing.report import AuditReport, rests_on, why_no_pass
 from faircover.auditing.verdict import POWER
 from faircover.core.data.columns import as_text, fold
 from faircover.core.errors import PluginError, require

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from faircover.auditing.conclusion import rests_on
+from faircover.auditing.report import rests_on
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import counted, figure, percent
 from faircover.monitoring.report import MonitorReport

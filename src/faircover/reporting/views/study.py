@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from faircover.auditing.conclusion import label_scope
+from faircover.auditing.report import label_scope
 from faircover.core.registry.options import option_text
 from faircover.core.warnings import warnings_in
 from faircover.core.wording import counted, listed

@@ -1,11 +1,11 @@
-"""Metrics of decisions: a set of one label decides, and any other is referred to a person."""
+"""Metrics of the whole set. A set of one label decides, and any other is referred to a person."""
 
 import numpy as np
 from torch import Tensor
 
-from faircover.core.interfaces.metric import Referral
+from faircover.core.interfaces.metric import Referral, Size
 from faircover.core.rates.bounds import Array
-from faircover.fairness_metrics.disparate_impact import Ratio
+from faircover.fairness_metrics.parity import Ratio
 from faircover.plugin_api import Counts, SetMetric
 
 
@@ -46,3 +46,10 @@ class WrongDecisionParity(DecisionParity):
 
     def cells(self, labels: Tensor, label: int) -> dict[str, Tensor]:
         return {"rows where it is false": labels != label}
+
+
+class SizeParity(Size):
+    """E[labels in the set | group]. Its closeness is a number of labels.
+
+    People who choose from a set feel its size more than its coverage (Cresswell et al. 2025).
+    """
