@@ -81,11 +81,11 @@ class Contrast(ABC):
 
     rates_are_means: bool = False
     """Whether each rate is ``hits / rows`` of its cell, which lets ranks set it. A subclass with
-    its own ``rates`` or ``gap`` does not inherit this."""
+    its own ``rates`` does not inherit this."""
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
-        withdraw_if_overridden(cls, "rates_are_means", "rates", "gap")
+        withdraw_if_overridden(cls, "rates_are_means", "rates")
 
     @abstractmethod
     def rates(self, counts: Counts) -> Array:

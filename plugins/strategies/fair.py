@@ -4,24 +4,15 @@ import math
 
 import torch
 
+from faircover.core.rates.bounds import Array
 from faircover.core.threshold import threshold_warnings
-from faircover.plugin_api import (
-    Claim,
-    Criterion,
-    Goal,
-    Promise,
-    Rows,
-    Score,
-    conformal_threshold,
-    require,
-)
-from faircover.plugins.strategies.certification.complete import count_gap
-from faircover.plugins.strategies.certification.curves import Curve, build_curves, curves_of
-from faircover.plugins.strategies.certification.diagnosis import Diagnosis
-from faircover.plugins.strategies.certification.exact_search import smallest_acceptable
-from faircover.plugins.strategies.certification.full_sets import check_met_when_always_included
-from faircover.plugins.strategies.certification.pilot import with_unlabelled
-from faircover.plugins.strategies.thresholds.by_label import LabelThresholds
+from faircover.plugin_api import Claim, Goal, Promise, Rows, Score, conformal_threshold, require
+from faircover.plugins.strategies.certification.counts import smallest_thresholds
+from faircover.plugins.strategies.certification.curves import Curve, build_curves
+from faircover.plugins.strategies.certification.diagnosis import FoundThresholds
+from faircover.plugins.strategies.certification.label_thresholds import ThresholdProposer
+from faircover.plugins.strategies.certification.pipeline import Request, certify, with_unlabelled
+from faircover.plugins.strategies.thresholds import LabelThresholds
 
 
 class Fair(LabelThresholds):
@@ -34,52 +25,41 @@ class Fair(LabelThresholds):
     claim = Claim(gap="calibration_rows")
     uses_criterion = True
     uses_unlabelled = True
+    _classwise = False
 
     def fit(self, rows: Rows, score: Score, goal: Goal) -> Promise:
-        labels = self.searched_labels(goal.criterion)
-        if goal.unlabelled and goal.complete:
-            true_scores, scores = score.true_label(rows), score.table(goal.unlabelled)
-            self.thresholds_, promise = count_gap(true_scores, scores, goal, labels)
-            return self.with_thresholds(promise, rows)
-        counted = with_unlabelled(rows, goal)
-        scores = score.table(counted)
-        true_scores = scores[: len(rows)].gather(1, rows.labels[:, None])[:, 0]
-        floor = conformal_threshold(true_scores, goal.alpha)
-        curves, chosen = build_curves(scores, counted, goal.criterion), {}
-        for label in labels:
-            own = curves_of(curves, label)
-            chosen[label] = smallest_acceptable(own, floor, for_new_row=True)
-            if chosen[label] == math.inf:
-                check_met_when_always_included(own)
-        by_class = [chosen.get(label, floor) for label in range(len(rows.classes))]
-        self.thresholds_ = torch.tensor(chosen.get(None, by_class), dtype=torch.float64)
-        diagnosis = Diagnosis(scores, counted, curves, floor, chosen, goal, _supported, 0.25)
-        warnings = threshold_warnings(true_scores, floor, goal.alpha)
-        warnings += diagnosis.warnings("meet the criterion")
-        promise = Promise(
-            "The strategy certified bounds that.",
-            warnings,
-            {"marginal_threshold": floor},
-            coverage_rows=len(rows),
-        )
-        return self.with_thresholds(promise, rows)
-
-    def searched_labels(self, criterion: Criterion) -> list[int | None]:
-        """The labels that get a threshold of their own; None stands for one that all share."""
-        return [None]
-
-
-class FairClasswise(Fair):
-    """As ``fair``, with each positive label raised only as far as its own gap needs."""
-
-    def searched_labels(self, criterion: Criterion) -> list[int | None]:
-        for comparison in criterion.comparisons:
+        for comparison in goal.criterion.comparisons if self._classwise else ():
             require(
                 comparison.label is not None,
                 f"fair_classwise sets a threshold for each label, and {comparison.metric} fixes "
                 "no label. Use fair, or per_group",
             )
-        return list(dict.fromkeys(comparison.label for comparison in criterion.comparisons))
+        request = Request(score, goal, delta=0.0, classwise=self._classwise)
+        counted = certify(ThresholdProposer(request), rows) if goal.complete else None
+        rule, promise = counted or _search(rows, request)
+        self.thresholds_ = torch.tensor(rule, dtype=torch.float64)
+        return self.with_thresholds(promise, rows)
+
+
+class FairClasswise(Fair):
+    """As ``fair``, with each positive label raised only as far as its own gap needs."""
+
+    _classwise = True
+
+
+def _search(rows: Rows, request: Request) -> tuple[Array, Promise]:
+    goal = request.goal
+    counted = with_unlabelled(rows, goal)
+    scores = request.score.table(counted)
+    true_scores = scores[: len(rows)].gather(1, rows.labels[:, None])[:, 0]
+    floor = conformal_threshold(true_scores, goal.alpha)
+    curves = build_curves(scores, counted, goal.criterion)
+    chosen = smallest_thresholds(curves, request.labels, floor, for_new_row=True)
+    found = FoundThresholds(scores, counted, curves, floor, chosen, goal, _supported, 0.25)
+    warnings = threshold_warnings(true_scores, floor, goal.alpha)
+    warnings += found.warnings("meet the criterion")
+    text, details = "The strategy certified bounds that.", {"marginal_threshold": floor}
+    return found.rule, Promise(text, warnings, details, coverage_rows=len(rows))
 
 
 def _supported(curve: Curve) -> float:

@@ -4,7 +4,7 @@ import torch
 
 from faircover.core.threshold import threshold_warnings
 from faircover.plugin_api import Claim, Goal, Promise, Rows, Score, conformal_threshold
-from faircover.plugins.strategies.thresholds.by_label import LabelThresholds
+from faircover.plugins.strategies.thresholds import LabelThresholds
 
 
 class Marginal(LabelThresholds):

@@ -1,8 +1,7 @@
 """Class-conditional coverage (Vovk 2012; Sadinle, Lei and Wasserman 2019)."""
 
 from faircover.plugin_api import Claim, Goal, Promise, Rows, Score
-from faircover.plugins.strategies.thresholds.by_label import LabelThresholds
-from faircover.plugins.strategies.thresholds.partition import thresholds_within
+from faircover.plugins.strategies.thresholds import LabelThresholds, thresholds_within
 
 
 class PerClass(LabelThresholds):

@@ -14,7 +14,7 @@ from faircover.plugin_api import (
     Strategy,
     ThresholdTable,
 )
-from faircover.plugins.strategies.thresholds.partition import thresholds_within
+from faircover.plugins.strategies.thresholds import thresholds_within
 
 
 @dataclass(kw_only=True)

@@ -28,7 +28,7 @@ from .plugins.backends.shared.validation import Validation
 from .plugins.backends.walks import WalkEmbedding
 from .plugins.datasets.shared.edges import undirected
 from .plugins.strategies.certification.certifying import Certifying
-from .plugins.strategies.certification.pilot import in_fixed_order
+from .plugins.strategies.certification.pipeline import in_fixed_order
 
 __all__ = [
     "UNLABELLED",

@@ -11,6 +11,8 @@ from faircover.core.rates.comparison import Comparison
 from faircover.core.rates.pairing import Partition
 from faircover.plugin_api import Counts, Criterion, Rows
 
+_CLEARLY_UNFAIR = 0.1
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -27,8 +29,8 @@ class Curve:
 
     def counts(self, thresholds: Array | float) -> Counts:
         """The counts at one threshold, or with a leading axis for several."""
-        hits = _at_most(self.cells, thresholds)
-        group_hits = hits if self.cells is self.wholes else _at_most(self.wholes, thresholds)
+        hits = hits_under(self.cells, thresholds)
+        group_hits = hits if self.cells is self.wholes else hits_under(self.wholes, thresholds)
         return Counts(hits, _lengths(self.cells), group_hits, _lengths(self.wholes))
 
     def take(self, groups: Array) -> "Curve":
@@ -43,7 +45,7 @@ class Curve:
 def build_curves(scores: Tensor, rows: Rows, criterion: Criterion) -> list[Curve]:
     """The criterion's curves, from ``scores`` ``(rows, classes)``. A row may lack its label."""
     table = scores.cpu().numpy()
-    labels = np.full(len(rows), -1) if rows.known_labels is None else rows.labels.cpu().numpy()
+    labels = rows.with_labels().labels.cpu().numpy()
     curves = []
     for partition in criterion.pairing.partitions(rows.groups.grouping):
         own = _curves_among(partition, rows, table, labels, criterion)
@@ -90,7 +92,18 @@ def smallest_cell(curves: Sequence[Curve]) -> tuple[Curve, int]:
     return curves[index], int(sizes[index].argmin())
 
 
-def _at_most(parts: Sequence[Array], thresholds: Array | float) -> Array:
+def clearly_unfair(curves: Sequence[Curve], thresholds: Array) -> Array:
+    """Where some gap exceeds its closeness by more than noise. This steers, and decides nothing."""
+    unfair = np.zeros(len(thresholds), bool)
+    for curve in curves:
+        contrast = curve.comparison.contrast
+        low, high = contrast.rate_bounds(curve.counts(thresholds), _CLEARLY_UNFAIR)
+        unfair |= contrast.spread(high.min(axis=-1), low.max(axis=-1)) > curve.closeness
+    return unfair
+
+
+def hits_under(parts: Sequence[Array], thresholds: Array | float) -> Array:
+    """How many of each sorted part are at most each threshold."""
     # Groups end up last but lie first in memory, so that reducing over them is vectorised.
     return np.array([part.searchsorted(thresholds, side="right") for part in parts]).T
 

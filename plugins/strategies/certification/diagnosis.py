@@ -11,9 +11,13 @@ from faircover.core.rates.bounds import Array
 from faircover.core.warnings import first_few
 from faircover.core.wording import is_small, round_up
 from faircover.plugin_api import Goal, Rows, WarningText
-from faircover.plugins.strategies.certification.certificate import cell_size
-from faircover.plugins.strategies.certification.curves import Curve, curves_of, smallest_cell
-from faircover.plugins.strategies.certification.pilot import clearly_unfair
+from faircover.plugins.strategies.certification.curves import (
+    Curve,
+    clearly_unfair,
+    curves_of,
+    smallest_cell,
+)
+from faircover.plugins.strategies.certification.gap_tests import cell_size
 
 # Of the labels that plain sets leave out, the share whose return makes the sets count as filled.
 _FILLED = 0.6
@@ -22,11 +26,12 @@ _GROWTHS = 2.0 ** np.arange(1, 11)
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class FoundThresholds:
     """``thresholds`` holds what each label got, with the key None if they share one.
 
     ``supported(curve)`` is the smallest closeness that its rows can show at all, and None where
     the gap is counted, so that more rows would change nothing.
+    ``level`` is that of a label's tests.
     """
 
     scores: Tensor
@@ -35,8 +40,14 @@ class Diagnosis:
     floor: float
     thresholds: Mapping[int | None, float]
     goal: Goal
-    supported: Callable[[Curve], float] | None
-    level: float
+    supported: Callable[[Curve], float] | None = None
+    level: float = 0.1
+
+    @property
+    def rule(self) -> Array:
+        """One threshold for all labels, or one for each."""
+        by_class = [self.thresholds.get(k, self.floor) for k in range(len(self.rows.classes))]
+        return np.array(self.thresholds.get(None, by_class))
 
     def warnings(self, met: str) -> list[str]:
         """``met`` says what only full sets did, such as "are certified"."""
@@ -74,9 +85,7 @@ class Diagnosis:
     def _small_cell_lifts_coverage(self) -> bool:
         """Whether a cell is small, and coverage has gone more than half of the way to 1."""
         labels = self.rows.labels.cpu().numpy()
-        known, by_class = labels[labels >= 0], np.full(len(self.rows.classes), self.floor)
-        for label, threshold in self.thresholds.items():
-            by_class[label] = threshold
+        known, by_class = labels[labels >= 0], np.broadcast_to(self.rule, len(self.rows.classes))
         true = self.scores.cpu().numpy()[labels >= 0][np.arange(len(known)), known]
         if len(known) and (true > by_class[known]).mean() >= self.goal.alpha / 2:
             return False

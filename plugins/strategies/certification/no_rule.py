@@ -1,19 +1,21 @@
 """Why no rule was found where full sets are no fallback, and what would find one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
 
-from faircover.core.rates.comparison import Comparison
-from faircover.core.rates.tally import Tally
 from faircover.core.threshold import rows_needed
 from faircover.core.wording import is_small, round_up
-from faircover.plugin_api import Counts, Goal, InputError, Rows, Score, conformal_threshold
-from faircover.plugins.strategies.certification.certificate import cell_size
-from faircover.plugins.strategies.certification.pilot import with_unlabelled
+from faircover.plugin_api import InputError, Rows, conformal_threshold
+from faircover.plugins.strategies.certification.gap_tests import (
+    GapTest,
+    cell_size,
+    gap_tests_of_sets,
+)
+from faircover.plugins.strategies.certification.pipeline import Request, with_unlabelled
 
 # The least shares of the rows that test a rule, and that pick one.
 _TESTING_SHARE, _PICKING_SHARE = 0.6, 0.22
@@ -23,16 +25,12 @@ _LARGEST_CLOSENESS, _RARE = 0.5, 0.01
 
 
 @dataclass(frozen=True)
-class _Family:
+class _Family(GapTest):
     """Groups that are compared, with their counts under plain sets.
 
     ``level`` is that of their test, and None where the gap is counted.
     """
 
-    comparison: Comparison
-    limit: float
-    names: Sequence[str]
-    counts: Counts
     level: float | None
 
     def bound(self, growth: float = 1.0, equal: bool = False) -> float:
@@ -60,17 +58,19 @@ class _Family:
         return self.comparison.contrast.lower(self.counts, self.level) > self.limit
 
 
-def no_rule_error(
-    rows: Rows, score: Score, goal: Goal, delta: float, *, by_group: bool
-) -> InputError:
+def no_rule_error(rows: Rows, request: Request) -> InputError:
     """The error for a search that found nothing. It judges the cause from plain conformal sets."""
+    score, goal, by_group = request.score, request.goal, request.by_group
+    level = None if goal.complete else request.delta / 2
     counted = goal.unlabelled if goal.unlabelled and goal.complete else with_unlabelled(rows, goal)
-    counted, true_scores = counted.with_labels(), score.true_label(rows)
-    scores = score.table(counted)
+    scores, true_scores = score.table(counted), score.true_label(rows)
 
     def plain(alpha: float) -> tuple[Tensor, list[_Family]]:
         sets = scores <= conformal_threshold(true_scores, alpha)
-        return sets, list(_families(sets, counted, goal, None if goal.complete else delta / 2))
+        tests = [
+            _Family(**vars(test), level=level) for test in gap_tests_of_sets(sets, counted, goal)
+        ]
+        return sets, [t for c in goal.criterion.comparisons for t in tests if t.comparison is c]
 
     opening = (
         f"no rule was found that keeps {goal.coverage} coverage and shows that {goal.criterion}. "
@@ -102,20 +102,6 @@ def no_rule_error(
     )
 
 
-def _families(sets: Tensor, rows: Rows, goal: Goal, level: float | None) -> Iterator[_Family]:
-    criterion, groups = goal.criterion, rows.groups
-    tally = Tally.count(sets, rows.labels, groups.codes, len(groups.names), criterion.comparisons)
-    for comparison, whole in zip(
-        criterion.comparisons, tally.counts(criterion.comparisons), strict=True
-    ):
-        for partition in criterion.pairing.partitions(groups.grouping):
-            for family, counts in zip(partition.families, partition.by_family(whole), strict=True):
-                kept = np.flatnonzero((counts.rows > 0) | (not goal.complete))
-                if len(names := [partition.names[group] for group in family[kept]]) > 1:
-                    limit = criterion.limit(comparison)
-                    yield _Family(comparison, limit, names, counts.take(kept), level)
-
-
 def _described(sets: Tensor, classes: Sequence[str]) -> str:
     alone = (sets & (sets.sum(dim=1, keepdim=True) == 1)).double().mean(dim=0).tolist()
     decided = ", ".join(
@@ -127,7 +113,7 @@ def _described(sets: Tensor, classes: Sequence[str]) -> str:
 def _cause(worst: _Family, by_group: bool) -> tuple[str, list[str]]:
     comparison, counts = worst.comparison, worst.counts
     smallest = int(counts.rows.argmin())
-    size, name = int(counts.rows[smallest]), worst.names[smallest]
+    size, name = int(counts.rows[smallest]), worst.groups[smallest]
     label = "" if comparison.label_name is None else f" for {comparison.label_name!r}"
     if comparison.contrast.is_ratio and counts.hits.sum() < _RARE * counts.rows.sum():
         return f"The rate{label} is under {_RARE:.0%}, too rare for its ratio to be shown.", []
@@ -135,8 +121,8 @@ def _cause(worst: _Family, by_group: bool) -> tuple[str, list[str]]:
     if unfair := worst.clearly_unfair:
         rates = comparison.contrast.rates(counts)
         cause = (
-            f"Its gap{label} is {float(comparison.contrast.gap(counts)):.2f}, between "
-            f"{worst.names[int(rates.argmin())]!r} and {worst.names[int(rates.argmax())]!r}."
+            f"Its gap{label} is {worst.gap:.2f}, between "
+            f"{worst.groups[int(rates.argmin())]!r} and {worst.groups[int(rates.argmax())]!r}."
         )
     matched = "use the strategy matched, which gives each group its own cut-offs"
     if unfair and not by_group and worst.bound(equal=True) <= worst.limit:
@@ -145,7 +131,7 @@ def _cause(worst: _Family, by_group: bool) -> tuple[str, list[str]]:
         return cause, []
     whole = int(counts.group_rows[smallest])
     cause += f" The smallest cell is {comparison.describe(name)}, with {cell_size(size, whole)}."
-    if len(worst.names) > 2 and 4 * size < counts.rows.mean():
+    if len(worst.groups) > 2 and 4 * size < counts.rows.mean():
         remedies.append(f"merge {name!r} with another group")
     enough = (g for g in _GROWTHS if worst.bound(g, equal=True) <= worst.limit)
     growth = None if is_small(size) else next(enough, None)

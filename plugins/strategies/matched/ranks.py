@@ -1,20 +1,27 @@
 """Plans lists of ranks for one control, all of which keep the gap at once.
 
 Only the cells' sizes and the planning rows go in, never the scores that are ranked.
+
+Among a cell's n scores, the true rate under the r-th smallest is Beta(r, n + 1 - r) whatever the
+data, and independent of other groups'. Rank 0 stands for a rate of 0, and rank n + 1 for 1. Scores
+may tie, so a threshold is placed somewhere from the rank r up to, but short of, r + window. Its
+true rate then lies between the two Betas.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import betainc, logit
 
 from faircover.core.rates.bounds import Array
 from faircover.core.threshold import conformal_rank
+from faircover.plugins.strategies.certification.pipeline import Ledger
 from faircover.plugins.strategies.matched.controls import Control
-from faircover.plugins.strategies.matched.joint_law import lowest_ranks, miss_chance
 
+_POINTS, _FEWEST_POINTS, _DEVIATIONS = 128, 24, 5
+_GRID_ENTRIES, _NEGLIGIBLE = 1024, 1e-5
 # How far the shares that coverage will call for may lie from those of plain sets.
 _UNCERTAINTY = 0.04
 _LOGISTIC_QUANTILES = logit(np.linspace(0.0025, 0.9975, 200))
@@ -71,8 +78,12 @@ class RankPlanner:
     windows: Array
     costs: Array
 
-    def plan(self, level: float) -> list[Ranks]:
-        """The lists share ``level``, with most of it for those that are likeliest to be used."""
+    def plan(self, level: float, ledger: Ledger) -> list[Ranks]:
+        """The lists share ``level``, with most of it for those that are likeliest to be used.
+
+        The lists at the top fail only if the lowest does, so they draw one level between them. So
+        do those at the bottom.
+        """
         control, sizes, natural = self.control, self.sizes, self.preference.share
         least, most = control.least_at_top, float(control.ceiling(np.zeros(1))[0])
         inner = [low for low in self._lowest_shares() if self._may_fit(low, level / 4)]
@@ -92,17 +103,17 @@ class RankPlanner:
         # A band that does not fit hands its level on, so small cells get fewer bands, not none.
         for low, own in zip(inner, levels, strict=True):
             unspent += own
-            if ranks := self._inner(low, unspent):
-                planned.append(ranks)
+            if (ranks := self._inner(low, unspent)) is not None:
+                planned.append(Ranks(ranks, "inner", ledger.draw(unspent)))
                 unspent = 0.0
         if bottom_level:
-            highest = self._highest_ranks(most, bottom_level)
+            highest = self._highest_ranks(most, ledger.draw(bottom_level))
             shares = np.linspace(0, most, _BLOCK_STEPS)
             planned += [
                 Ranks(np.minimum(highest, self._at(s)), "bottom", bottom_level) for s in shares
             ]
         if top_level:
-            lowest = lowest_ranks(sizes, least, self.costs, top_level)
+            lowest = lowest_ranks(sizes, least, self.costs, ledger.draw(top_level))
             shares = np.linspace(least, 1, _BLOCK_STEPS, endpoint=False)
             planned += [Ranks(np.maximum(lowest, self._at(s)), "top", top_level) for s in shares]
         return planned + [Ranks(sizes + 1, "top", 0.0)] * control.may_fill
@@ -180,7 +191,9 @@ class RankPlanner:
         return np.asarray(np.sqrt(share * (1 - share) / (self.sizes + 2)))
 
     def _ranks(self, low: float, leaning: float, errors: float = 1.5) -> Array:
-        """Each group leans from the band's centre toward its own rate, by its share of the room."""
+        """Each group's rank: the band's centre, moved toward its rate under one threshold for all
+        by ``leaning`` times what its standard error allows.
+        """
         centre = self._centre(low)
         room = np.maximum(centre - low - errors * self._deviations(centre), (centre - low) / 5)
         offsets = self.preference.leanings(centre, len(self.sizes)).clip(-room, room)
@@ -195,7 +208,7 @@ class RankPlanner:
         too_noisy = not self.sizes.all() or self._deviations(centre).max() > 1.5 * (centre - low)
         return not too_noisy and self._chance(self._ranks(low, 0.0)) <= level
 
-    def _inner(self, low: float, level: float) -> Ranks | None:
+    def _inner(self, low: float, level: float) -> Array | None:
         """The ranks that lean furthest toward one threshold for all, within ``level``."""
         best, fits, fails = None, 0.0, 1.0
         for leaning in (1.0, 0.0):
@@ -208,7 +221,7 @@ class RankPlanner:
                 best, fits = ranks, middle
             else:
                 fails = middle
-        return None if best is None else Ranks(best, "inner", level)
+        return best
 
     def _highest_ranks(self, most: float, level: float) -> Array:
         """The mirror image of ``lowest_ranks``, with room for the window."""
@@ -231,3 +244,62 @@ def covering_top(control: Control, sizes: Array, costs: Array, alpha: float, lev
     conformal = np.array([conformal_rank(size, alpha) for size in sizes.tolist()])
     lowest = lowest_ranks(sizes, control.least_at_top, costs, level)
     return Ranks(np.maximum(lowest, conformal).clip(max=sizes + 1), "top", level)
+
+
+def below(ranks: Array, sizes: Array, points: Array | float) -> Array:
+    """P(the rate at each rank is at most ``points``)."""
+    inside = betainc(ranks.clip(min=1), (sizes + 1 - ranks).clip(min=1), np.clip(points, 0, 1))
+    return np.where(ranks <= 0, 1.0, np.where(ranks > sizes, np.greater_equal(points, 1), inside))
+
+
+def miss_chance(
+    ranks: Array, sizes: Array, windows: Array, ceiling: Callable[[Array], Array]
+) -> float:
+    """An upper bound on P(some rate exceeds ``ceiling`` of the lowest), for ranks from 1 to n.
+
+    This is the joint law of all groups, not a sum over pairs. It adds up, over a grid of narrow
+    strips, the chance that the lowest rate lies in a strip and every rate is below the ceiling of
+    the strip's foot. Whatever the grid leaves out counts as a miss.
+    """
+    means = ranks / (sizes + 1)
+    reach = _DEVIATIONS * np.sqrt(means * (1 - means) / (sizes + 2))
+    foot = max(0.0, float((means - 1.2 * reach).min()))
+    outside = (
+        below(ranks, sizes, foot) + 1 - below(ranks + windows, sizes, ceiling(np.array([foot])))
+    )
+    if outside.sum() < _NEGLIGIBLE:  # one band holds every rate, which needs no grid
+        return float(outside.sum())
+    points = int(np.clip(_GRID_ENTRIES // len(sizes), _FEWEST_POINTS, _POINTS))
+    start, end = (means - reach).min(), (means + reach).min()
+    edges = np.linspace(max(0, start), min(1, end), points + 1)
+    head, top = edges[1:, None], ceiling(edges[:-1])[:, None]
+    under = below(ranks, sizes, edges[:, None])
+    # Given the rate at r, the way from there to 1 holds n - r uniform points.
+    window_fits = below(
+        windows, sizes - ranks, np.where(top >= 1, 1, (top - head) / (1 - head + 1e-300))
+    )
+    in_strip = np.diff(under, axis=0) * window_fits
+    within = np.maximum(below(ranks + windows, sizes, top) - under[:-1], in_strip)
+    return float(1 - (within.prod(axis=1) - (within - in_strip).prod(axis=1)).sum())
+
+
+def lowest_ranks(sizes: Array, least: float, costs: Array, level: float) -> Array:
+    """The smallest ranks at which, with chance ``1 - level``, every rate is at least ``least``.
+
+    A cell too small for any rank gets n + 1, and leaves its share of the level to the others.
+    """
+    ranks, able = sizes + 1, sizes > 0
+    for _ in range(3):
+        weights = able * costs / np.sqrt(sizes + 1) + 1e-300
+        # The chances multiply, as the cells are independent.
+        shares = able * -np.expm1(np.log1p(-level) * weights / weights.sum())
+        low, ranks = np.zeros_like(sizes), sizes + 1
+        while (ranks - low > 1).any():
+            middle = (low + ranks + 1) // 2
+            enough = below(middle, sizes, least - 1e-12) <= shares
+            low, ranks = np.where(enough, low, middle), np.where(enough & able, middle, ranks)
+            low = np.where(able, low, sizes)
+        if (able == (ranks <= sizes)).all():
+            break
+        able = able & (ranks <= sizes)
+    return ranks

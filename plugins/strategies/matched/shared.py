@@ -3,14 +3,21 @@
 Ranks would give each group its own, and so treat people differently without need.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.pairing import Partition
-from faircover.plugin_api import Contrast, Counts, Criterion
+from faircover.plugins.strategies.certification.curves import hits_under
+from faircover.plugins.strategies.certification.gap_tests import (
+    GapTest,
+    certified_rules,
+    gap_tests_of_counts,
+)
+from faircover.plugins.strategies.certification.pipeline import Request
 from faircover.plugins.strategies.matched.controls import Control
 
 # Steps in the share of rows under the threshold, around that of plain sets.
@@ -24,9 +31,8 @@ class SharedThresholds:
     """Each method takes ``cells``: the sorted keys of each group's cell."""
 
     control: Control
-    criterion: Criterion
+    request: Request
     partitions: Sequence[Partition]
-    melded: bool
 
     def plan(self, cells: Sequence[Array], plain: float, sizes: Array, level: float) -> Array:
         """Thresholds near ``plain`` to test on cells of ``sizes``, the safest first.
@@ -37,41 +43,35 @@ class SharedThresholds:
             return np.empty(0)
         pooled, rows = np.concatenate(cells), np.array(list(map(len, cells)))
         share = float((pooled <= plain).mean())
-        for contrast, counts, limit in self._families(hits_under(cells, plain), rows):
-            low, high = contrast.rate_bounds(counts, _CLEARLY_UNFAIR)
-            if contrast.widest(high, low) > limit:
+        for test in self._tests(hits_under(cells, plain), rows):
+            low, high = test.comparison.contrast.rate_bounds(test.counts, _CLEARLY_UNFAIR)
+            if test.comparison.contrast.widest(high, low) > test.limit:
                 return np.empty(0)
-        if not self._passes(np.rint(share * sizes), sizes, level):
+        at_equal_rates = self._tests(np.rint(share * sizes), sizes)
+        if not all(test.passes(level, self.request.melded) for test in at_equal_rates):
             return np.empty(0)
         steps = np.unique(np.quantile(pooled, (share + _STEPS).clip(0, 1), method="lower"))
         steps = steps[np.isfinite(steps) & (steps >= self.control.atom)]
         expected = np.rint(hits_under(cells, steps) / rows * sizes)
         risks = [
-            contrast.widest(*contrast.rate_bounds(counts, level)) / limit
-            for contrast, counts, limit in self._families(expected, sizes)
+            t.comparison.contrast.widest(*t.comparison.contrast.rate_bounds(t.counts, level))
+            / t.limit
+            for t in self._tests(expected, sizes)
         ]
         return np.asarray(steps[np.max(risks, axis=0).argsort(kind="stable")])
 
     def passed(self, thresholds: Array, cells: Sequence[Array], level: float) -> Array:
         """The thresholds before the first that fails."""
-        sizes = np.array(list(map(len, cells)))
-        for index, hits in enumerate(hits_under(cells, thresholds)):
-            if not self._passes(hits, sizes, level):
-                return thresholds[:index]
-        return thresholds
-
-    def _passes(self, hits: Array, sizes: Array, level: float) -> bool:
-        return all(
-            contrast.passes(counts, limit, level, self.melded)
-            for contrast, counts, limit in self._families(hits, sizes)
+        tests_of = partial(self._tests, sizes=np.array(list(map(len, cells))))
+        levels = level * (np.arange(len(thresholds)) == 0)
+        passed = certified_rules(
+            hits_under(cells, thresholds), levels, tests_of, self.request.melded
         )
+        return thresholds[: len(passed)]
 
-    def _families(self, hits: Array, sizes: Array) -> Iterator[tuple[Contrast, Counts, float]]:
-        for comparison, counts in self.control.counts(hits, sizes):
-            for partition in self.partitions:
-                for family in partition.by_family(counts):
-                    if len(family.rows) > 1:
-                        yield comparison.contrast, family, self.criterion.limit(comparison)
+    def _tests(self, hits: Array, sizes: Array) -> list[GapTest]:
+        counts = list(self.control.counts(hits, sizes))
+        return gap_tests_of_counts(counts, self.request.goal, self.partitions)
 
 
 def most_equal(ranks: Array, cells: Sequence[Array]) -> list[int]:
@@ -89,8 +89,3 @@ def most_equal(ranks: Array, cells: Sequence[Array]) -> list[int]:
         if not (near & (_MORE_UNEQUAL * moves[kept] < moves[index])).any():
             kept.append(index)
     return sorted(kept)
-
-
-def hits_under(cells: Sequence[Array], thresholds: Array | float) -> Array:
-    """The keys of each cell that are at most each threshold, with the groups last."""
-    return np.array([cell.searchsorted(thresholds, side="right") for cell in cells]).T

@@ -24,7 +24,7 @@ from faircover.plugin_api import (
     require,
 )
 from faircover.plugins.strategies.overlapping.pinball import PinballRegression
-from faircover.plugins.strategies.thresholds.partition import thresholds_within
+from faircover.plugins.strategies.thresholds import thresholds_within
 
 MAX_COMBINATIONS = 4096
 # Stand-ins for infinite scores. The promise needs them fixed, not taken from the rows.

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from faircover.core.rates.bounds import Array
-from faircover.plugins.strategies.tilted.normal_approximation import NormalApproximation
+from faircover.plugins.strategies.tilted.power_simulation import NormalApproximation
 
 SHARPNESS = 10.0
 """A label is in the set with chance ``sigmoid(SHARPNESS * margin)``."""

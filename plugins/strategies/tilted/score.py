@@ -12,8 +12,7 @@ from faircover.core.rates.bounds import Array
 from faircover.core.rates.comparison import Comparison
 from faircover.plugin_api import Rows, Score
 from faircover.plugins.strategies.tilted.objective import SHARPNESS
-from faircover.plugins.strategies.tilted.ordered import combine, total
-from faircover.plugins.strategies.tilted.proxy import Proxy
+from faircover.plugins.strategies.tilted.proxy import Proxy, combine, total
 
 # Saved predictors rely on these: label k draws from the streams 2k and 2k + 1 past this one.
 _FIRST_STREAM = 1000

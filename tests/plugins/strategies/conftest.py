@@ -8,8 +8,9 @@ def spy(monkeypatch):
     def watch(owner, name):
         calls, original = [], getattr(owner, name)
 
-        def watched(*arguments):
-            calls.append((arguments, result := original(*arguments)))
+        def watched(*arguments, **options):
+            result = original(*arguments, **options)
+            calls.append(((*arguments, *options.values()), result))
             return result
 
         monkeypatch.setattr(owner, name, watched)

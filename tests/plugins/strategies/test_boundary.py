@@ -16,9 +16,10 @@ from simulated import FALSE_ALARM, POWER, keeps, most, scores, trials_for
 from faircover import Criterion, Groups, Rows, Score, resolve
 from faircover.core.rates.pairing import Partition
 from faircover.plugin_api import Goal
-from faircover.plugins.strategies.certification import certifying, complete, whole_rules
-from faircover.plugins.strategies.matched import rules as matched_rules
-from faircover.plugins.strategies.matched import strategy as matched
+from faircover.plugins.strategies.certification import counts, label_thresholds, tables
+from faircover.plugins.strategies.certification.gap_tests import certified_rules, gap_tests_of_sets
+from faircover.plugins.strategies.certification.pipeline import Request
+from faircover.plugins.strategies.matched import proposer as matched
 from faircover.plugins.strategies.matched.controls import find_controls
 from faircover.plugins.strategies.matched.cuts import RankedCell
 from faircover.plugins.strategies.matched.ranks import RankPlanner
@@ -70,15 +71,16 @@ def per_label(seed, bounds="melded"):
 
 def test_thresholds_for_each_label(monkeypatch):
     # The bound for the summary and the warnings decide nothing, and take most of the time.
-    monkeypatch.setattr(certifying, "certificate", lambda *_: ("", {}))
-    monkeypatch.setattr(certifying.Diagnosis, "warnings", lambda *_: [])
+    monkeypatch.setattr(label_thresholds, "certificate", lambda *_: ("", {}))
+    monkeypatch.setattr(label_thresholds.FoundThresholds, "warnings", lambda *_: [])
     assert keeps(per_label, DELTA)
 
-    shared = certifying.FixedSequence.lowest_certified
+    # As if each of the four labels had all of delta.
+    shared = label_thresholds.lowest_certified
     monkeypatch.setattr(
-        certifying.FixedSequence,
+        label_thresholds,
         "lowest_certified",
-        lambda self, curves, floor, _, melded: shared(self, curves, floor, DELTA, melded),
+        lambda curves, steps, levels, melded: shared(curves, steps, 4 * levels, melded),
     )
     assert not keeps(per_label, DELTA)
 
@@ -92,22 +94,25 @@ def planned_rules(spy):
     score, labels, groups = scores(20_000, shift=1.5)
     population = as_rows(np.c_[1 - score, score], labels, groups)
     case = Case(population, 10_000, "decision_parity", 0.06, [1], "lac", alpha=0.05)
-    calls = spy(whole_rules._Testing, "certified")
+    calls = spy(tables.Tables, "verify")
     lac = case.calibrate("certified").score_
-    (testing, rules, levels, melded), _ = calls[0]
-    table = lac.table(population)
-    whole = replace(testing, scores=table, rows=population)
-    gaps = np.array([whole_rules._widest(whole.tests(rule, None)) for rule in rules])
+    (planned, testing), _ = calls[0]
+    rules, levels, table = planned.rules, planned.levels, lac.table(population)
+
+    def tests_on(drawn, goal):
+        rows, scores = population.take(drawn), table[drawn]
+        return lambda rule: gap_tests_of_sets(scores <= torch.from_numpy(rule), rows, goal)
+
+    whole = tests_on(slice(None), planned.request.goal)
+    gaps = np.array([max(test.gap for test in whole(rule)) for rule in rules])
     limit, kept = gaps.max() - 1e-9, (levels > 0) | (gaps > gaps.max() / 2)  # the others all pass
     rules, levels, gaps = rules[kept], levels[kept], gaps[kept]
     goal = Goal(0.1, Criterion.build(case.metric, limit, population.classes, [1]))
 
     def breaks(seed, levels=levels):
-        drawn = torch.from_numpy(
-            np.random.default_rng(seed).integers(len(table), size=len(testing.rows))
-        )
-        fresh = replace(testing, scores=table[drawn], rows=population.take(drawn), goal=goal)
-        return (gaps[list(fresh.certified(rules, levels, melded))] > limit).any()
+        drawn = np.random.default_rng(seed).integers(len(table), size=len(testing))
+        passed = certified_rules(rules, levels, tests_on(torch.from_numpy(drawn), goal), True)
+        return (gaps[list(passed)] > limit).any()
 
     return breaks, levels
 
@@ -135,11 +140,11 @@ def ranks_at_the_top(seed):
 
 def test_ranks(monkeypatch):
     # The cell of three rows decides this in every trial, which takes most of the time.
-    monkeypatch.setattr(matched, "only_top_fits", lambda *_: True)
+    monkeypatch.setattr(matched.RankProposer, "_only_top_fits", lambda *_: True)
     assert keeps(ranks_at_the_top, DELTA)
 
-    shared = matched_rules.covering_top
-    monkeypatch.setattr(matched_rules, "covering_top", lambda *a: shared(*a[:-1], DELTA))
+    shared = matched.covering_top
+    monkeypatch.setattr(matched, "covering_top", lambda *a: shared(*a[:-1], DELTA))
     assert not keeps(ranks_at_the_top, DELTA)
 
 
@@ -178,8 +183,9 @@ def shared_threshold(seed):
     """From the first threshold on, the true gap in approvals is just over the limit."""
     random, limit = np.random.default_rng(seed), CLOSENESS
     criterion = Criterion.build("decision_parity", limit, ("0", "1"), [1])
-    (control,) = find_controls(criterion, resolve("score", "lac"))
-    search = SharedThresholds(control, criterion, [Partition.crossed("ab")], melded=True)
+    request = Request(resolve("score", "lac"), Goal(0.1, criterion), DELTA)
+    (control,) = find_controls(criterion, request.score)
+    search = SharedThresholds(control, request, [Partition.crossed("ab")])
     cells = [np.sort(random.random(3000) + shift) for shift in (0, limit + 1e-6)]
     return len(search.passed(np.linspace(0.2, 0.9, 30), cells, DELTA)) > 0
 
@@ -222,7 +228,9 @@ def test_counts(monkeypatch):
     assert max(gaps) == pytest.approx(CLOSENESS)
 
     # One rank lower, as without the allowance for the new row, misses twice as often.
-    monkeypatch.setattr(complete, "conformal_threshold", lambda s, _: float(s.sort().values[-2]))
+    monkeypatch.setattr(
+        label_thresholds, "conformal_threshold", lambda s, _: float(s.sort().values[-2])
+    )
     assert not keeps(lambda seed: counted.__wrapped__(seed)[0], 0.2, 0.4)
-    monkeypatch.setattr(complete, "smallest_acceptable", lambda _, floor, **__: floor)
+    monkeypatch.setattr(counts, "smallest_acceptable", lambda _, floor, **__: floor)
     assert max(counted.__wrapped__(seed)[1] for seed in range(5)) > CLOSENESS

@@ -27,8 +27,8 @@ from faircover import (
 )
 from faircover.core.rates.bounds import clopper_pearson
 from faircover.plugins.strategies.certification.curves import build_curves
-from faircover.plugins.strategies.certification.fixed_sequence import FixedSequence
-from faircover.plugins.strategies.certification.pilot import PILOT_SHARE
+from faircover.plugins.strategies.certification.label_thresholds import lowest_certified
+from faircover.plugins.strategies.certification.pipeline import PILOT_SHARE
 
 PARITY = "demographic_parity"
 both = pytest.mark.parametrize("strategy", ["certified", "tilted"])
@@ -66,7 +66,7 @@ def test_a_sequence_agrees_with_testing_one_threshold_at_a_time(seed, melded):
     thresholds, shares = np.linspace(1, 0.3, 90), np.zeros(90)
     shares[[0, 5, 50, 85]] = 0.1, 0.4, 0.3, 0.2
     floor, groups = 0.35, rows.groups.codes.numpy()
-    expected, level = (math.inf, 0.1), 0.0
+    expected, level = (math.inf, None), 0.0
     for threshold, share in zip(thresholds[thresholds >= floor], shares, strict=False):
         level += 0.1 * share
         for comparison in criterion.comparisons:
@@ -77,7 +77,7 @@ def test_a_sequence_agrees_with_testing_one_threshold_at_a_time(seed, melded):
                 level = 0.0
         expected = (threshold, level) if level else expected
     curves = build_curves(scores, rows, criterion)
-    found = FixedSequence(1, thresholds, shares).lowest_certified(curves, floor, 0.1, melded)
+    found = lowest_certified(curves, thresholds[thresholds >= floor], 0.1 * shares, melded)
     assert found == pytest.approx(expected)
 
 

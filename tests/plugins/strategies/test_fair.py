@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from simulated import covered, draw
 
 from faircover import ConformalPredictor, Difference, FairnessMetric, InputError
-from faircover.plugins.strategies.certification import exact_search
+from faircover.plugins.strategies.certification import counts
 
 CELLS = {
     "demographic_parity": lambda y, k: [y >= 0],
@@ -82,7 +82,7 @@ def test_the_search_equals_brute_force(
     strategy = "fair_classwise" if classwise else "fair"
     predictor = ConformalPredictor(0.5, "lac", strategy, metrics, closeness, positives)
     with warnings.catch_warnings(action="ignore"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exact_search, "_PIECES", 2)  # so that small inputs are divided often
+        patch.setattr(counts, "_PIECES", 2)  # so that small inputs are divided often
         predictor.calibrate(probabilities, labels, groups)
     scores = 1 - probabilities
     floor = np.sort(covered(scores, labels))[rows // 2]

@@ -11,8 +11,7 @@ from simulated import draw, keeps, most, scores, warning_codes
 
 from faircover import ConformalPredictor, InputError
 from faircover.plugins.strategies.matched.cuts import ALWAYS, RankedCell, hits
-from faircover.plugins.strategies.matched.joint_law import lowest_ranks, miss_chance
-from faircover.plugins.strategies.matched.ranks import RankPlanner
+from faircover.plugins.strategies.matched.ranks import RankPlanner, lowest_ranks, miss_chance
 
 PARITY, OPPORTUNITY = "demographic_parity", "equal_opportunity"
 UNEVEN = shifted_groups([0.55, 0.25, 0.1, 0.06, 0.04], signal=0.7, classes=3, rows=10_000)

@@ -12,10 +12,9 @@ import torch
 from hard_populations import Case, as_rows, shifted_groups
 
 from faircover import ConformalPredictor, Criterion, FaircoverWarning, InputError, audit
-from faircover.plugins.strategies.tilted.features import encode, learn_coding
-from faircover.plugins.strategies.tilted.normal_approximation import NormalApproximation
 from faircover.plugins.strategies.tilted.objective import Objective
-from faircover.plugins.strategies.tilted.proxy import Proxy
+from faircover.plugins.strategies.tilted.power_simulation import NormalApproximation
+from faircover.plugins.strategies.tilted.proxy import Proxy, encode, learn_coding
 from faircover.plugins.strategies.tilted.score import Tilt, list_cells, margin_terms
 
 PARITY = "demographic_parity"

@@ -16,7 +16,8 @@ from torch import Tensor
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.comparison import Comparison
 from faircover.core.rates.pairing import Partition
-from faircover.plugin_api import Counts, Criterion, Rows
+from faircover.plugin_api import Counts, Rows
+from faircover.plugins.strategies.certification.pipeline import Request, Sizes
 
 STEPS = 96
 """A rule's *position* gives each threshold as a step from 0, the lowest, to this: infinity."""
@@ -57,23 +58,16 @@ class Estimate:
         return worst
 
 
-class RuleSearch:
+class TableSearch:
     """Coordinate descent. A threshold's whole range is tried at once, from cumulative counts.
 
-    ``ratios`` gives, for each comparison, the test's rows for each of these.
+    ``sizes`` are those of the rows that will test. ``ratios`` gives, for each comparison, how many
+    of those there are for each of these.
     """
 
-    def __init__(
-        self,
-        scores: Tensor,
-        rows: Rows,
-        criterion: Criterion,
-        ratios: Sequence[float],
-        *,
-        by_group: bool,
-        classwise: bool,
-    ) -> None:
-        self.scores, self.criterion, self.ratios = scores.cpu().numpy(), criterion, ratios
+    def __init__(self, rows: Rows, request: Request, sizes: Sizes) -> None:
+        criterion, by_group, classwise = request.goal.criterion, request.by_group, request.classwise
+        self.scores, self.criterion = request.score.table(rows).cpu().numpy(), criterion
         self.labels, self.groups = rows.with_labels().labels.cpu(), rows.groups.codes.cpu().numpy()
         self.num_groups, self.classes = len(rows.groups.names), len(rows.classes)
         self.partitions = criterion.pairing.partitions(rows.groups.grouping)
@@ -89,6 +83,10 @@ class RuleSearch:
                 self.grid[owner, label] = grid
                 self.entry[own, label] = grid.searchsorted(self.scores[own, label])
         self.inside = [c.counted(self.labels).numpy() for c in criterion.comparisons]
+        self.ratios = [
+            max(1, int(sizes.cells(comparison).sum())) / max(1, int(inside.sum()))
+            for comparison, inside in zip(criterion.comparisons, self.inside, strict=True)
+        ]
         self.usable = [
             (self.labels.numpy() >= 0) | (not c.needs_labels) for c in criterion.comparisons
         ]

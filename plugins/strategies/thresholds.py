@@ -1,0 +1,97 @@
+"""Rules that are a table of thresholds: how they predict, and how rows set them for coverage."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from faircover.core.rates.bounds import Array
+from faircover.core.threshold import threshold_warnings
+from faircover.core.warnings import first_few
+from faircover.plugin_api import (
+    Grouping,
+    Promise,
+    Rows,
+    Score,
+    Strategy,
+    ThresholdTable,
+    conformal_threshold,
+)
+
+
+class LabelThresholds(Strategy):
+    """A strategy whose ``fit`` sets ``thresholds_``, in float64 on the CPU.
+
+    That is one number, one for each class, or a table ``(groups, classes)``.
+    """
+
+    thresholds_: Tensor
+
+    def predict(self, rows: Rows, score: Score) -> Tensor:
+        if self.thresholds_.dim() < 2:
+            return score.below(rows, self.thresholds_)
+        codes = rows.groups.codes
+        return score.below(rows, self.thresholds_.to(codes.device).index_select(0, codes))
+
+    def threshold_table(self, grouping: Grouping | None) -> ThresholdTable | None:
+        # A subclass that predicts in its own way has no such table.
+        return self._table(grouping) if type(self).predict is LabelThresholds.predict else None
+
+    def _table(self, grouping: Grouping | None) -> ThresholdTable:
+        if self.thresholds_.dim() < 2 or grouping is None:
+            return ThresholdTable({(): self.thresholds_})
+        return ThresholdTable(dict(zip(grouping.combinations, self.thresholds_, strict=True)))
+
+    def with_thresholds(self, promise: Promise, rows: Rows) -> Promise:
+        """``promise``, with the thresholds among its details."""
+        values: Any = self.thresholds_.tolist()
+        if self.thresholds_.dim() == 2:
+            by_group = (dict(zip(rows.classes, own, strict=True)) for own in values)
+            details = {"thresholds": dict(zip(rows.groups.names, by_group, strict=True))}
+        elif self.thresholds_.dim():
+            details = {"thresholds": dict(zip(rows.classes, values, strict=True))}
+        else:
+            details = {"threshold": values}
+        return replace(promise, details={**details, **promise.details})
+
+
+def thresholds_within(
+    scores: Tensor, parts: Tensor, names: Sequence[str], alpha: float
+) -> tuple[Tensor, list[str]]:
+    """Each part's threshold, and the warnings about them. ``parts`` indexes ``names``, such as
+    "the group 'b'".
+    """
+    sizes = parts.bincount(minlength=len(names)).tolist()
+    keys = parts.to(torch.int16) if len(names) < 2**15 else parts  # narrow keys get a radix sort
+    order = torch.from_numpy(keys.numpy().argsort(kind="stable")) if keys.is_cpu else keys.argsort()
+    thresholds, warnings = [], []
+    for name, part in zip(names, scores[order].split(sizes), strict=True):
+        thresholds.append(conformal_threshold(part, alpha))
+        warnings += threshold_warnings(part, thresholds[-1], alpha, name)
+    return torch.tensor(thresholds, dtype=torch.float64), first_few(warnings)
+
+
+def conformal_step(last_miss: Array, steps: int, alpha: float) -> int:
+    """The first of ``steps`` rules that keeps coverage, or ``steps`` if only full sets do.
+
+    ``last_miss`` holds, for each row, the last rule whose set lacks its true label, and -1 if none
+    does. That is a score like any other, so the rules must not depend on these rows.
+    """
+    threshold = conformal_threshold(torch.from_numpy(last_miss + 1.0), alpha)
+    return steps if threshold == math.inf else int(threshold)
+
+
+def last_miss(thresholds: Array, groups: Array, labels: Array, true_scores: Array) -> Array:
+    """For rules ``(steps, groups, classes)``, as ``conformal_step`` takes it."""
+    lowest_ahead = np.minimum.accumulate(thresholds[::-1])[::-1]
+    # The lowest threshold ahead only rises, so the rules that miss a row come first.
+    low, high = np.full(len(labels), -1), np.full(len(labels), len(thresholds))
+    while (open_ := high - low > 1).any():
+        middle = np.minimum((low + high) // 2, len(thresholds) - 1)
+        missed = true_scores > lowest_ahead[middle, groups, labels]
+        low, high = np.where(open_ & missed, middle, low), np.where(open_ & ~missed, middle, high)
+    return low
