@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from faircover.files.auditing import audit_file
-from faircover.files.formats.suffixes import write_table
+from faircover.files.formats.writing import write_table
 from faircover.files.held_out import calibrate_file, read_held_out
 from faircover.files.predicting import predict_file
 from faircover.predictor.conformal import ConformalPredictor

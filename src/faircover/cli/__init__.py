@@ -15,6 +15,7 @@ from faircover.cli.calibrate import calibrate
 from faircover.cli.compare import compare
 from faircover.cli.export import export
 from faircover.cli.monitor import monitor
+from faircover.cli.options import with_fields_as_options
 from faircover.cli.output import (
     BAD_INPUT,
     CRASHED,
@@ -63,7 +64,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (run, calibrate, predict, audit, compare, study, export, monitor, plugins):
-    app.command(cls=_Command)(command)
+    app.command(cls=_Command)(with_fields_as_options(command))
 
 
 def _print_version(wanted: bool) -> None:

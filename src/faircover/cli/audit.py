@@ -6,19 +6,20 @@ from typing import Annotated
 from typer import Context, Exit, Option
 
 from faircover.cli import options as o
-from faircover.cli.output import VERDICT_STATUS, check_outputs, emit, working, write_html
+from faircover.cli.output import VERDICT_STATUS, emit, working, write_html
+from faircover.core.errors import require
+from faircover.files.outputs import check_outputs
 
 
 def audit(
     context: Context,
+    *,
     file: o.TableFile,
     label: o.AnyLabel = None,
     group: o.Group = None,
     metric: o.Metric = None,
     closeness: o.Limits = None,
-    positive_label: o.PositiveLabel = None,
-    separately: o.Separately = False,
-    reference_group: o.ReferenceGroup = None,
+    compared: o.Compared,
     missing_group: o.MissingGroup = None,
     min_coverage: Annotated[float | None, Option(help="Also require this much coverage.")] = None,
     max_referral: Annotated[
@@ -50,16 +51,11 @@ def audit(
     classes: o.Classes = None,
     id_column: o.Id = None,
     prefix: o.Prefix = "p_",
-    separator: o.Separator = None,
-    encoding: o.Encoding = "utf-8",
-    decimal: o.Decimal = None,
-    skip_rows: o.SkipRows = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
-    not_missing: o.NotMissing = None,
+    reading: o.Reading,
     html: o.Html = None,
     title: o.Title = None,
-    period: Annotated[str | None, Option(help="When the rows are from, for the page.")] = None,
+    page_period: Annotated[str | None, Option(help="When the rows are from, for the page.")] = None,
+    period: Annotated[str | None, Option(hidden=True)] = None,
     owner: o.Owner = None,
     outcome: o.Outcome = None,
     as_json: o.Json = False,
@@ -77,8 +73,13 @@ def audit(
       faircover audit loans.csv --group sex --decision-column outcome --refer-value review \\
           --metric decision_ratio --closeness 0.2 --positive-label approve
     """
+    require(
+        period is None,
+        "--period names a column of periods, which only monitor reads. To say on the page when "
+        "the rows are from, use --page-period",
+    )
     check_outputs([html], [file, predictor])
-    heading = o.heading(html, outcome, title=title, period=period, owner=owner)
+    heading = o.heading(html, outcome, title=title, page_period=page_period, owner=owner)
 
     from faircover.files.auditing import audit_file
     from faircover.predictor.conformal import ConformalPredictor
@@ -93,8 +94,6 @@ def audit(
             classes=classes or None,
             metrics=metric,
             closeness=o.limits(closeness),
-            separately=separately or None,
-            reference_group=reference_group or None,
             missing_group=missing_group,
             min_coverage=min_coverage,
             max_referral=max_referral,
@@ -104,13 +103,13 @@ def audit(
             decision_column=decision_column,
             refer_values=refer_value or (),
             probability=probability,
-            positive_labels=positive_label or None,
             confidence=confidence,
             predictor=ConformalPredictor.load(predictor) if predictor else None,
             prefix=prefix,
             id_column=id_column,
-            options=o.read_options(context.params),
+            options=reading.options(),
             progress=progress,
+            **compared.arguments(),
         )
     write_html(report, html, [file, predictor], context.params, **heading)
     emit(report, as_json)

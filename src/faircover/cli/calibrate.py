@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
 from faircover.cli import options as o
-from faircover.cli.output import check_outputs, emit, working
-from faircover.files.outputs import DOCUMENT, check_kind
+from faircover.cli.output import emit, working
+from faircover.files.outputs import DOCUMENT, check_kind, check_outputs
 
 
 def calibrate(
-    context: Context,
+    *,
     file: o.TableFile,
     label: o.Label,
     out: Annotated[Path, Option(help="Where to save the predictor, as JSON.", metavar="FILE")],
@@ -23,11 +23,12 @@ def calibrate(
     alpha: o.Alpha = 0.1,
     metric: o.Metric = None,
     closeness: o.Limits = None,
-    positive_label: o.PositiveLabel = None,
-    separately: o.Separately = False,
-    reference_group: o.ReferenceGroup = None,
+    compared: o.Compared,
     missing_group: o.MissingGroup = None,
-    unlabelled: o.UnlabelledFile = None,
+    unlabelled: Annotated[
+        Path | None,
+        Option(help="Further rows, with the same columns but no label.", metavar="FILE"),
+    ] = None,
     complete: Annotated[
         bool, Option("--complete", help="Those are all the rows to be predicted: count their gap.")
     ] = False,
@@ -37,13 +38,7 @@ def calibrate(
     prefix: o.Prefix = "p_",
     classes: o.Classes = None,
     logits: o.Logits = False,
-    separator: o.Separator = None,
-    encoding: o.Encoding = "utf-8",
-    decimal: o.Decimal = None,
-    skip_rows: o.SkipRows = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
-    not_missing: o.NotMissing = None,
+    reading: o.Reading,
     as_json: o.Json = False,
 ) -> None:
     """Calibrate on held-out probabilities, and save the predictor.
@@ -67,18 +62,15 @@ def calibrate(
     from faircover.predictor.conformal import ConformalPredictor
 
     with working() as progress:
-        positives = positive_label or None
         predictor = ConformalPredictor(
             alpha,
             score,
             strategy,
             metric,
             o.limits(closeness),
-            positives,
-            seed,
+            seed=seed,
             logits=logits,
-            separately=separately,
-            reference_group=reference_group or None,
+            **compared.arguments(),
         )
         held_out = read_held_out(
             file,
@@ -92,7 +84,7 @@ def calibrate(
             positive_class=positive_class,
             missing_group=missing_group or "error",
             separately=predictor.keeps_partial_rows,
-            options=o.read_options(context.params),
+            options=reading.options(),
             progress=progress,
         )
         calibrate_file(predictor, held_out, unlabelled, complete)

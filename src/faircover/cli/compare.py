@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Option
 
 from faircover.cli import options as o
-from faircover.cli.output import check_outputs, emit, with_warnings, working, write_html
+from faircover.cli.output import emit, with_warnings, working, write_html
 from faircover.core.errors import require
-from faircover.files.outputs import OutFolder
+from faircover.files.outputs import REPORT, OutFolder, check_outputs
 
 if TYPE_CHECKING:
     from faircover.experiments.reports import CompareReport
 
-_REPORT, _RESULTS, _PLOT, _BY_ROWS = "report.json", "results.csv", "tradeoff.png", "rows.png"
+_RESULTS, _PLOT, _BY_ROWS = "results.csv", "tradeoff.png", "rows.png"
 
 
 def compare(
     context: Context,
+    *,
     file: o.TableFile,
     label: o.Label,
     group: o.Group,
@@ -33,7 +34,7 @@ def compare(
     feature: o.Feature = None,
     score: o.Score = None,
     alpha: o.Alpha = 0.1,
-    positive_label: o.PositiveLabel = None,
+    compared: o.Compared,
     splits: o.Splits = 10,
     calibration_size: o.CalibrationSize = 0.5,
     rows: Annotated[
@@ -47,13 +48,7 @@ def compare(
     prefix: o.Prefix = "p_",
     classes: o.Classes = None,
     logits: o.Logits = False,
-    separator: o.Separator = None,
-    encoding: o.Encoding = "utf-8",
-    decimal: o.Decimal = None,
-    skip_rows: o.SkipRows = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
-    not_missing: o.NotMissing = None,
+    reading: o.Reading,
     plot: Annotated[
         Path | None,
         Option(help="Draw set size against gap, or against --rows: .png, .svg or .pdf."),
@@ -79,16 +74,16 @@ def compare(
     )
     folder = None
     if out:
-        folder = OutFolder(out, [_REPORT, _RESULTS, _PLOT, *[_BY_ROWS] * bool(rows)])
+        folder = OutFolder(out, [REPORT, _RESULTS, _PLOT, *[_BY_ROWS] * bool(rows)])
         folder.make()
-    check_outputs([plot, html, *((out / _REPORT, out / _RESULTS) if out else ())], [file])
+    check_outputs([plot, html, *((out / REPORT, out / _RESULTS) if out else ())], [file])
 
     from faircover.experiments.compare import DEFAULT_CLOSENESS, compare_rows, list_resamplings
     from faircover.experiments.method import Method
     from faircover.files.held_out import read_held_out
 
     with working() as progress:
-        method = Method(score, alpha=alpha, metric=metric, positive_labels=positive_label or None)
+        method = Method(score, alpha=alpha, metric=metric, **compared.arguments())
         resamplings = list_resamplings(splits, calibration_size, rows, unlabelled_rows)
         held_out = read_held_out(
             file,
@@ -100,7 +95,7 @@ def compare(
             classes=classes,
             probability=probability,
             positive_class=positive_class,
-            options=o.read_options(context.params),
+            options=reading.options(),
             progress=progress,
         )
         pool = held_out.to_intake(logits, seed).screened(logits).rows
@@ -120,7 +115,7 @@ def _write_files(report: "CompareReport", plot: Path | None, folder: OutFolder |
     from faircover.storage.document import write_document
 
     if folder:
-        with folder.writing(_REPORT) as path:
+        with folder.writing(REPORT) as path:
             write_document(path, report.to_dict())
         with folder.writing(_RESULTS) as path:
             write_records(path, report.records())

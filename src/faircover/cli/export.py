@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from faircover.cli import options as o
-from faircover.cli.output import check_outputs
+from faircover.files.outputs import check_outputs
 
 
 def export(

@@ -7,13 +7,15 @@ from typing import Annotated, Any
 from typer import Context, Exit, Option
 
 from faircover.cli import options as o
-from faircover.cli.output import VERDICT_STATUS, check_outputs, emit, working, write_html
+from faircover.cli.output import VERDICT_STATUS, emit, working, write_html
+from faircover.files.outputs import check_outputs
 
 _VERDICTS = {"quiet": "pass", "alarm": "fail", "inconclusive": "inconclusive"}
 
 
 def monitor(
     context: Context,
+    *,
     file: o.TableFile,
     predictor: Annotated[Path, Option(help="The saved predictor that is deployed.")],
     period: Annotated[
@@ -37,9 +39,7 @@ def monitor(
     max_referral: Annotated[float | None, Option(help="A cap on the share referred.")] = None,
     metric: o.Metric = None,
     closeness: o.Limits = None,
-    positive_label: o.PositiveLabel = None,
-    separately: o.Separately = False,
-    reference_group: o.ReferenceGroup = None,
+    compared: o.Compared,
     missing_group: o.MissingGroup = None,
     confidence: Annotated[float, Option(help="The chance of never raising a false alarm.")] = 0.95,
     accept_hollow: o.AcceptHollow = False,
@@ -47,13 +47,7 @@ def monitor(
     probability: o.Probability = None,
     id_column: o.Id = None,
     prefix: o.Prefix = "p_",
-    separator: o.Separator = None,
-    encoding: o.Encoding = "utf-8",
-    decimal: o.Decimal = None,
-    skip_rows: o.SkipRows = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
-    not_missing: o.NotMissing = None,
+    reading: o.Reading,
     html: o.Html = None,
     title: o.Title = None,
     owner: o.Owner = None,
@@ -86,9 +80,7 @@ def monitor(
         "confidence": confidence,
         "metrics": metric,
         "closeness": o.limits(closeness),
-        "positive_labels": positive_label or None,
-        "separately": separately or None,
-        "reference_group": reference_group or None,
+        **compared.arguments(),
         "missing_group": missing_group,
         "bands": bands or None,
         "accept_hollow": accept_hollow,
@@ -97,10 +89,10 @@ def monitor(
     }
     with working() as progress, locked(state) if state else nullcontext():
         loaded = ConformalPredictor.load(predictor)
-        resumes = state is not None and state.exists()
-        watching = (
-            Monitor.load(state, loaded, **terms) if state and resumes else Monitor(loaded, **terms)
-        )
+        if state and state.exists():
+            watching = Monitor.load(state, loaded, **terms)
+        else:
+            watching = Monitor(loaded, **terms)
         monitor_file(
             watching,
             file,
@@ -111,7 +103,7 @@ def monitor(
             probability=probability,
             id_column=id_column,
             judge=judge,
-            options=o.read_options(context.params),
+            options=reading.options(),
             progress=progress,
         )
         if state:

@@ -1,7 +1,9 @@
 """The options that several commands share."""
 
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -66,13 +68,6 @@ Limits = Annotated[
         metavar="C",
     ),
 ]
-Separately = Annotated[
-    bool, Option("--separately", help="Compare the groups of each --group column alone.")
-]
-ReferenceGroup = Annotated[
-    list[str] | None,
-    Option(help="Compare each other group with this one: race=White. Once a column."),
-]
 MissingGroup = Annotated[
     str | None, Option(help="For a row without a group: error (the default) or skip.")
 ]
@@ -89,12 +84,6 @@ Probability = Annotated[
 PositiveClass = Annotated[
     str | None, Option(help="The class whose probability that score is, if it is not 1 or yes.")
 ]
-UnlabelledFile = Annotated[
-    Path | None, Option(help="Further rows, with the same columns but no label.", metavar="FILE")
-]
-PositiveLabel = Annotated[
-    list[str] | None, Option(help="A label whose gap counts. Repeatable; all labels by default.")
-]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="Fixes every random choice.")]
 Splits = Annotated[int, Option(help="How many random calibration and test splits to average.")]
 Split = Annotated[
@@ -105,26 +94,6 @@ CalibrationSize = Annotated[
     float, Option(help="The share of held-out rows that calibrate, or from 1 up their number.")
 ]
 
-Devices = Annotated[int, Option(help="Devices on each machine; several train on sampled batches.")]
-Accelerator = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
-NumNodes = Annotated[int, Option(help="How many machines train together.")]
-Precision = Annotated[str, Option(help="Lightning's precision, such as bf16-mixed.")]
-BatchSize = Annotated[int | None, Option(help="Train on sampled batches of this many nodes.")]
-FanOut = Annotated[int, Option(help="Neighbours sampled for each node and hop; -1 for all.")]
-
-Separator = Annotated[str | None, Option(help="The field separator, if it is not recognised.")]
-Encoding = Annotated[str, Option(help="The text encoding, such as cp1252 or utf-16.")]
-Decimal = Annotated[str | None, Option(help="The decimal mark, . or , if it is ambiguous.")]
-SkipRows = Annotated[int | None, Option(help="Lines above the header, if they are ambiguous.")]
-Sheet = Annotated[str | None, Option(help="The sheet to read, if a workbook has several.")]
-Missing = Annotated[
-    list[str] | None,
-    Option(help="Your word for a missing label or group, such as Unknown.", metavar="WORD"),
-]
-NotMissing = Annotated[
-    list[str] | None,
-    Option(help="A real label or group that looks like a missing one, such as NA.", metavar="WORD"),
-]
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 Html = Annotated[
@@ -141,19 +110,105 @@ Outcome = Annotated[
 ]
 
 
-def read_options(given: Mapping[str, Any]) -> ReadOptions:
-    """From a command's arguments, which have the names of its fields."""
-    values = {field.name: given[field.name] for field in fields(ReadOptions)}
-    return ReadOptions(**{name: value for name, value in values.items() if value is not None})
+@dataclass
+class Reading:
+    separator: Annotated[
+        str | None, Option(help="The field separator, if it is not recognised.")
+    ] = None
+    encoding: Annotated[str, Option(help="The text encoding, such as cp1252 or utf-16.")] = "utf-8"
+    decimal: Annotated[str | None, Option(help="The decimal mark, . or , if it is ambiguous.")] = (
+        None
+    )
+    skip_rows: Annotated[
+        int | None, Option(help="Lines above the header, if they are ambiguous.")
+    ] = None
+    sheet: Annotated[str | None, Option(help="The sheet to read, if a workbook has several.")] = (
+        None
+    )
+    missing: Annotated[
+        list[str] | None,
+        Option(help="Your word for a missing label or group, such as Unknown.", metavar="WORD"),
+    ] = None
+    not_missing: Annotated[
+        list[str] | None,
+        Option(
+            help="A real label or group that looks like a missing one, such as NA.", metavar="WORD"
+        ),
+    ] = None
+
+    def options(self) -> ReadOptions:
+        return ReadOptions(**{k: value for k, value in vars(self).items() if value is not None})
+
+
+@dataclass
+class Hardware:
+    devices: Annotated[
+        int, Option(help="Devices on each machine; several train on sampled batches.")
+    ] = 1
+    accelerator: Annotated[str, Option(help="auto, cpu, cuda or mps.")] = "auto"
+    num_nodes: Annotated[int, Option(help="How many machines train together.")] = 1
+    precision: Annotated[str, Option(help="Lightning's precision, such as bf16-mixed.")] = "32-true"
+    batch_size: Annotated[
+        int | None, Option(help="Train on sampled batches of this many nodes.")
+    ] = None
+    fan_out: Annotated[
+        int, Option(help="Neighbours sampled for each node and hop; -1 for all.")
+    ] = 10
+
+
+@dataclass
+class Compared:
+    """The labels and the groups between which a gap is taken."""
+
+    positive_label: Annotated[
+        list[str] | None,
+        Option(help="A label whose gap counts. Repeatable; all labels by default."),
+    ] = None
+    separately: Annotated[
+        bool, Option("--separately", help="Compare the groups of each --group column alone.")
+    ] = False
+    reference_group: Annotated[
+        list[str] | None,
+        Option(help="Compare each other group with this one: race=White. Once a column."),
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """Those that were given, so that a predictor or a study file can supply the others."""
+        given = vars(self) | {"positive_labels": self.positive_label, "positive_label": None}
+        return {name: value for name, value in given.items() if value}
+
+
+def with_fields_as_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer takes flat parameters, so show it each dataclass parameter as that class's fields."""
+    declared = signature(command).parameters
+    classes = {name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)}
+    flat = [
+        option.replace(kind=option.KEYWORD_ONLY)
+        for name, p in declared.items()
+        for option in (signature(p.annotation).parameters.values() if name in classes else [p])
+    ]
+
+    @wraps(command)
+    def call(**given: Any) -> None:
+        for name, cls in classes.items():
+            given[name] = cls(**{field.name: given.pop(field.name) for field in fields(cls)})
+        command(**given)
+
+    call.__signature__ = Signature(flat)  # type: ignore[attr-defined]
+    call.__annotations__ = {option.name: option.annotation for option in flat}
+    return call
 
 
 def heading(html: Path | None, outcome: list[str] | None, **texts: str | None) -> dict[str, Any]:
     """The arguments of ``write_page`` that only a page can use."""
     parts = [text.rpartition("=") for text in outcome or ()]
     require(all(key and word for key, _, word in parts), "--outcome takes CLASS=WORD: 1=approved")
-    given = [name for name, value in {"outcome": outcome, **texts}.items() if value]
+    given = [
+        name.replace("_", "-") for name, value in {"outcome": outcome, **texts}.items() if value
+    ]
     require(html or not given, f"--{''.join(given[:1])} is for the page: add --html FILE")
-    return {"outcomes": {key: word for key, _, word in parts}, **texts}
+    lines = {name.removeprefix("page_"): text for name, text in texts.items()}
+    return {"outcomes": {key: word for key, _, word in parts}, **lines}
 
 
 def limits(given: list[str] | None) -> float | dict[str, float] | None:

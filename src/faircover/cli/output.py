@@ -15,7 +15,6 @@ from typing import Any, TextIO, TypeVar, cast
 
 from faircover.core.errors import FaircoverWarning
 from faircover.core.warnings import WarningText, warnings_in
-from faircover.files.outputs import check_outputs as check_outputs
 from faircover.reporting.blocks import Block, coded, printable, warning_lines
 from faircover.results import Report
 

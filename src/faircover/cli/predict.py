@@ -1,31 +1,51 @@
 """``faircover predict``."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from faircover.cli import options as o
-from faircover.cli import predict_nodes as graph
-from faircover.cli.output import check_outputs, emit, working
+from faircover.cli.output import emit, working
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import warning_fields
+from faircover.files.outputs import check_outputs
 from faircover.results import Report
+
+_PREDICTOR_DEFAULTS = {"probability": None, "prefix": "p_", "logits": False, "on_bad_row": "error"}
+
+
+@dataclass
+class ModelOptions:
+    """The options that only a saved model takes."""
+
+    nodes: Annotated[Path | None, Option(help="For a saved model: the table of all nodes.")] = None
+    edges: Annotated[Path | None, Option(help="Their edges: two columns of ids.")] = None
+    weight_column: Annotated[str | None, Option(help="The column of weights in --edges.")] = None
+    drop: Annotated[list[str] | None, Option(help="A column of --nodes that is no feature.")] = None
+    new_only: Annotated[
+        bool,
+        Option("--new-only", help="Leave out the nodes that trained, validated or calibrated."),
+    ] = False
+    thresholds: Annotated[
+        str | None,
+        Option(
+            help="rescored (the default); remaining, if calibration nodes left the graph by chance; or "
+            "saved, which promise nothing on another graph."
+        ),
+    ] = None
 
 
 def predict(
     context: Context,
+    *,
     predictor: Annotated[
         Path, Argument(metavar="PREDICTOR", help="A saved predictor, or a saved model's folder.")
     ],
     out: Annotated[Path, Option(help="The table to write; its suffix sets the format.")],
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="The table to predict.")] = None,
-    nodes: graph.Nodes = None,
-    edges: graph.Edges = None,
-    weight_column: graph.WeightColumn = None,
-    drop: graph.Drop = None,
-    new_only: graph.NewOnly = False,
-    thresholds: graph.Thresholds = None,
+    graph: ModelOptions,
     group: o.Group = None,
     id_column: o.Id = None,
     decisions: Annotated[
@@ -40,13 +60,7 @@ def predict(
     logits: Annotated[
         bool, Option("--logits", help="Check that the predictor takes logits.")
     ] = False,
-    separator: o.Separator = None,
-    encoding: o.Encoding = "utf-8",
-    decimal: o.Decimal = None,
-    skip_rows: o.SkipRows = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
-    not_missing: o.NotMissing = None,
+    reading: o.Reading,
     as_json: o.Json = False,
 ) -> None:
     """Add each row's prediction set to a table.
@@ -59,14 +73,47 @@ def predict(
       faircover predict predictor.json new.csv --out sets.csv
       faircover predict model --nodes nodes.csv --edges edges.csv --out sets.csv
     """
-    options = o.read_options(context.params)
-    if graph.is_for_a_model(context.params):
-        return graph.predict_nodes(context.params, options)
+    options = reading.options()
+    if predictor.is_dir():
+        unused = [k for k, default in _PREDICTOR_DEFAULTS.items() if context.params[k] != default]
+        require(not unused, f"{_flags(unused)}: not for a saved model, which makes its own input")
+        nodes = graph.nodes or file
+        if nodes is None or (graph.nodes and file):
+            raise InputError(
+                f"{predictor} is a saved model: give it one table of nodes, with --nodes"
+            )
+        check_outputs([out], [nodes, graph.edges])
+
+        from faircover.serving.model import RESCORED
+        from faircover.serving.saving import load_model
+        from faircover.serving.tables import write_sets
+
+        with working():
+            model = load_model(predictor)
+            new = model.read_tables(
+                nodes,
+                graph.edges,
+                id_column=id_column,
+                groups=group or (),
+                weight_column=graph.weight_column,
+                drop=graph.drop or (),
+                options=options,
+            )
+            thresholds = graph.thresholds or RESCORED
+            done = write_sets(
+                model, new, out, new_only=graph.new_only, decisions=decisions, thresholds=thresholds
+            )
+        return emit(
+            Report(done | warning_fields([])), as_json, [_wrote(done, out), *_promise(done)]
+        )
+    unused = [name for name, value in vars(graph).items() if value]
+    require(
+        not unused,
+        f"{_flags(unused)}: only for the folder of a saved model, and {predictor} is no folder",
+    )
     if file is None:
         raise InputError("give the FILE of probabilities to predict")
     check_outputs([out], [predictor])
-
-    from dataclasses import asdict
 
     from faircover.files.predicting import predict_file
     from faircover.predictor.conformal import ConformalPredictor
@@ -91,12 +138,27 @@ def predict(
             options=options,
             progress=progress,
         )
-    text = (
-        f"Wrote {counts.rows:,} sets to {out}: {counts.mean_size:.2f} labels on average, "
-        f"{counts.empty:,} empty, {counts.full:,} full, {counts.referred:,} to be referred."
+    done = {"out": str(out), **asdict(counts), **warning_fields(counts.warnings)}
+    emit(Report(done), as_json, [_wrote(done, out)])
+
+
+def _wrote(done: dict[str, Any], out: Path) -> str:
+    return (
+        f"Wrote {done['rows']:,} sets to {out}: {done['mean_size']:.2f} labels on average, "
+        f"{done['empty']:,} empty, {done['full']:,} full, {done['referred']:,} to be referred."
     )
-    emit(
-        Report({"out": str(out), **asdict(counts), **warning_fields(counts.warnings)}),
-        as_json,
-        [text],
-    )
+
+
+def _promise(done: dict[str, Any]) -> list[str]:
+    """What a saved model's sets promise, for which nodes, and on what assumption."""
+    from faircover.serving.tables import USE_COLUMN
+
+    covered = "nodes that played no part in the run"
+    if done["recognised"]:
+        covered = f"the {done['new_nodes']:,} nodes whose {USE_COLUMN} is empty"
+    promise = [f"Promise, for {covered}: {done['promise']}"] if done["promise"] else []
+    return [*done["notes"], *promise, done["assumption"]]
+
+
+def _flags(names: list[str]) -> str:
+    return ", ".join(f"--{name.replace('_', '-')}" for name in names)

@@ -7,12 +7,14 @@ from typing import Annotated
 from typer import Context, Option
 
 from faircover.cli import options as o
-from faircover.cli.output import check_outputs, emit, working, write_html
+from faircover.cli.output import emit, working, write_html
 from faircover.core.errors import require
+from faircover.files.outputs import check_outputs
 
 
 def run(
     context: Context,
+    *,
     dataset: Annotated[
         str | None, Option(help="A data set; `faircover plugins` lists them.")
     ] = None,
@@ -40,7 +42,7 @@ def run(
     alpha: o.Alpha = 0.1,
     metric: o.Metric = None,
     closeness: o.Limits = None,
-    positive_label: o.PositiveLabel = None,
+    compared: o.Compared,
     seed: o.Seed = 0,
     seeds: Annotated[int, Option(help="How many trainings to average.")] = 1,
     split: o.Split = None,
@@ -49,19 +51,8 @@ def run(
     complete: Annotated[
         bool, Option("--complete", help="Count the gap on the test nodes: a complete population.")
     ] = False,
-    devices: o.Devices = 1,
-    accelerator: o.Accelerator = "auto",
-    num_nodes: o.NumNodes = 1,
-    precision: o.Precision = "32-true",
-    batch_size: o.BatchSize = None,
-    fan_out: o.FanOut = 10,
-    separator: o.Separator = None,
-    encoding: o.Encoding = "utf-8",
-    decimal: o.Decimal = None,
-    skip_rows: o.SkipRows = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
-    not_missing: o.NotMissing = None,
+    hardware: o.Hardware,
+    reading: o.Reading,
     out: Annotated[
         Path | None, Option(help="A folder for the report and the held-out probabilities.")
     ] = None,
@@ -90,9 +81,8 @@ def run(
         "adult:sensitive=race",
     )
     require(not (split and split_column), "give either --split or --split-column")
-    into_out = html and html.resolve().parent in [
-        d.resolve() for d in (out, save) if d
-    ]  # yet to be made
+    yet_to_be_made = [folder.resolve() for folder in (out, save) if folder]
+    into_out = html and html.resolve().parent in yet_to_be_made
     check_outputs([None if into_out else html], [nodes, edges])
 
     from faircover.core.interfaces.backend import TrainingSettings
@@ -105,10 +95,7 @@ def run(
             [out / name for name in experiment.probability_files(seed, seeds)], [nodes, edges]
         )
     with working() as progress:
-        settings = TrainingSettings(
-            seed, accelerator, devices, num_nodes, precision, batch_size, fan_out, progress
-        )
-        own = None
+        tables = None
         if nodes and label and group:
             read = partial(
                 from_tables,
@@ -122,26 +109,26 @@ def run(
                 keep=keep or (),
                 split_column=split_column,
                 weight_column=weight_column,
-                options=o.read_options(context.params),
+                options=reading.options(),
             )
-            own = TableFiles(read)  # read within the run, whose report then lists its warnings
+            tables = TableFiles(read)  # read within the run, whose report lists its warnings
         report = experiment.run(
-            own or dataset,
+            tables or dataset,
             model,
             score=score,
             strategy=strategy,
             alpha=alpha,
             metric=metric,
             closeness=o.limits(closeness),
-            positive_labels=positive_label or None,
             seeds=seeds,
             splits=splits,
             calibration_size=calibration_size,
-            settings=settings,
+            settings=TrainingSettings(seed, progress=progress, **vars(hardware)),
             out=out,
             split=split,
             save=save,
             complete=complete,
+            **compared.arguments(),
         )
     if is_main_process():
         emit(report, as_json)

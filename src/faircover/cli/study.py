@@ -8,9 +8,10 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from faircover.cli import options as o
-from faircover.cli.output import check_outputs, emit, working, write_html
+from faircover.cli.output import emit, working, write_html
 from faircover.core.errors import require
 from faircover.core.wording import counted
+from faircover.files.outputs import check_outputs
 
 Names = list[str] | None
 Numbers = list[float] | None
@@ -18,6 +19,7 @@ Numbers = list[float] | None
 
 def study(
     context: Context,
+    *,
     file: Annotated[
         Path | None, Argument(metavar="[FILE]", help="A study file in TOML. Flags override it.")
     ] = None,
@@ -33,7 +35,7 @@ def study(
     closeness: Annotated[
         Numbers, Option(help="A closeness, for strategies that enforce --metric. Repeatable.")
     ] = None,
-    positive_label: o.PositiveLabel = None,
+    compared: o.Compared,
     seed: Annotated[int | None, Option(help="The first seed; 0 by default.")] = None,
     seeds: Annotated[int | None, Option(help="Trainings of each model; 1 by default.")] = None,
     split: o.Split = None,
@@ -44,12 +46,7 @@ def study(
         float | None,
         Option(help="The share of held-out rows that calibrate (0.5), or from 1 up their number."),
     ] = None,
-    devices: o.Devices = 1,
-    accelerator: o.Accelerator = "auto",
-    num_nodes: o.NumNodes = 1,
-    precision: o.Precision = "32-true",
-    batch_size: o.BatchSize = None,
-    fan_out: o.FanOut = 10,
+    hardware: o.Hardware,
     out: Annotated[
         Path | None, Option(help="A folder for tables, figures and the cache that resumes a study.")
     ] = None,
@@ -84,16 +81,14 @@ def study(
         "alphas": alpha,
         "metrics": metric,
         "closeness": closeness,
-        "positive_labels": positive_label,
+        **compared.arguments(),
         "seed": seed,
         "seeds": seeds,
         "splits": splits,
         "calibration_size": calibration_size,
     }
     with working() as progress:
-        settings = TrainingSettings(
-            0, accelerator, devices, num_nodes, precision, batch_size, fan_out, progress
-        )
+        settings = TrainingSettings(progress=progress, **vars(hardware))
         given = {key: value for key, value in keys.items() if value not in (None, [])}
         report = studies.study(file, out=out, settings=settings, **given)
     if is_main_process():

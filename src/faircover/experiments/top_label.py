@@ -82,8 +82,8 @@ def constant_model_warnings(pools: Sequence[Rows]) -> list[str]:
     constant = f", and its top label is {rows.classes[usual]!r} for {share:.1%} of the pool"
     text = (
         f"{where}the model is no better than the majority class: {first}its accuracy is "
-        f"{accuracy(rows):.3f} against {majority:.3f}{constant if share >= _CONSTANT else ''}. A small "
-        "gap then shows no fairness"
+        f"{accuracy(rows):.3f} against {majority:.3f}{constant if share >= _CONSTANT else ''}. "
+        "A small gap then shows no fairness"
     )
     return [WarningText("constant_model", text)]
 

@@ -25,7 +25,8 @@ from faircover.files.columns.class_columns import (
 from faircover.files.columns.group_columns import find_groups
 from faircover.files.columns.numbers import read_feature, read_matrix
 from faircover.files.formats.reader import Chunk, TableReader
-from faircover.files.formats.suffixes import open_table, write_table
+from faircover.files.formats.suffixes import open_table
+from faircover.files.formats.writing import write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.inputs.assemble import in_shared_groups, labelled_rows, new_rows
 from faircover.inputs.bands import Bands, banded, check_bands
@@ -35,6 +36,8 @@ from faircover.inputs.intake import Intake, warn_of_skipped
 from faircover.inputs.schema import Columns, Schema
 from faircover.predictor.conformal import ConformalPredictor
 
+_NAME_CLASSES = ". If a column is no class, name the classes with --class"
+
 
 @dataclass(frozen=True)
 class _Source:
@@ -43,13 +46,13 @@ class _Source:
     rows: Chunk
     columns: Sequence[str]
     layout: Columns
-    prefix: str
     options: ReadOptions
     bands: Bands
     missing_group: str
     separately: bool
     named_classes: bool
     warnings: Sequence[str]
+    remedy: str
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class HeldOut:
     @contextmanager
     def restating_errors(self) -> Iterator[None]:
         """Turn a ``RowError`` about these rows into one that names the file and the line."""
-        with self.source.rows.restating_errors(self.source.columns):
+        with self.source.rows.restating_errors(self.source.columns, self.source.remedy):
             yield
 
     def to_rows(self, logits: bool = False, seed: int = 0) -> Rows:
@@ -129,7 +132,7 @@ def read_held_out(
             f"{label!r} is the true label, which new rows lack, so it cannot be a group, a "
             "feature or the id too",
         )
-        found = {} if probability else probability_columns(table, prefix, label, named, classes)
+        found = {} if probability else probability_columns(table, prefix, named, classes)
         if len(found) == 1:
             ((positive_class, probability),) = found.items()
         if not (found or probability):
@@ -140,7 +143,8 @@ def read_held_out(
         require(probability or positive_class is None, "--positive-class needs --probability")
         columns = [table.find(probability, "--probability")] if probability else [*found.values()]
         require(label not in columns, f"{label!r} cannot be both the label and the score")
-        matrix, rows = _read(table, columns, named, groups, bands, progress)
+        remedy = "" if probability or classes else _NAME_CLASSES
+        matrix, rows = _read(table, columns, named, groups, bands, progress, remedy)
         matrix, rows, values = _grouped(matrix, rows, groups, bands, missing_group, separately)
         with rows.restating_errors():
             labels = rows.categories(label)
@@ -163,13 +167,13 @@ def read_held_out(
                     rows,
                     columns,
                     layout,
-                    prefix,
                     options,
                     bands,
                     missing_group,
                     separately,
                     bool(classes),
                     warnings,
+                    remedy,
                 ),
             )
 
@@ -181,11 +185,12 @@ def _read(
     groups: Sequence[str],
     bands: Bands,
     progress: Progress,
+    remedy: str = "",
 ) -> tuple[NDArray[np.float64], Chunk]:
     """The numbers in ``columns``, and the cells in ``others``."""
     matrices, parts = [], []
     for chunk in table.chunks(progress):
-        matrices.append(read_matrix(chunk, columns))
+        matrices.append(read_matrix(chunk, columns, remedy))
         parts.append(chunk.select(others))
         unbanded = [g for g in groups if g.strip() not in bands]
         if len(parts) == 1 and any(chunk.text(g).n_unique() > 8 * MAX_GROUPS for g in unbanded):

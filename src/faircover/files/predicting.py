@@ -25,7 +25,8 @@ from faircover.files.columns.class_columns import (
 )
 from faircover.files.columns.numbers import numbers_in, read_feature, read_matrix
 from faircover.files.formats.reader import Chunk, TableReader
-from faircover.files.formats.suffixes import open_table, write_table
+from faircover.files.formats.suffixes import open_table
+from faircover.files.formats.writing import write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.inputs.classes import NamedColumns
 from faircover.inputs.groups import matched_columns

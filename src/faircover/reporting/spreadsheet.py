@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from faircover.files.formats.suffixes import write_table
+from faircover.files.formats.writing import write_table
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

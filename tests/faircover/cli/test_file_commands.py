@@ -163,3 +163,10 @@ def test_likely_slips_are_refused(cli, table, line, message):
 def test_a_stray_column_that_looks_like_a_class(cli):
     Path("t.csv").write_text("p_a,p_b,p_value,label\n" + "0.4,0.6,0.01,a\n0.1,0.9,0.01,b\n" * 9)
     assert "no row has the label value" in cli("calibrate t.csv --label label --out p.json").err
+
+
+def test_period_names_a_column_in_every_command(cli):
+    Path("t.csv").write_text("in_a,in_b,g\n1,0,f\n0,1,m\n")
+    refused = cli("audit t.csv --group g --html a.html --period Spring")
+    assert (refused.status, "--page-period" in refused.err) == (2, True)
+    assert "--page-period is for the page" in cli("audit t.csv --group g --page-period Spring").err

@@ -275,9 +275,6 @@ def test_a_short_header_is_not_always_row_names(saved):
         ("t.PKL", pickle.dumps([1]), "a pickle"),
         ("t.dta.gz", b"", "a Stata file"),
         ("t.json", b"[]", r"ends in \.jsonl"),
-        ("t.csv", b"PAR1\x15\x00\xff", "it is Parquet"),
-        ("t.csv", b"PK\x03\x04\xff", "a workbook or a ZIP"),
-        ("t.xyz", b"\x89XYZ\x00\x01", "binary format"),
         ("t.feather", b"FEA1", "as Feather"),
     ],
 )
@@ -286,6 +283,13 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message) as error:
         open_table(tmp_path / name)
     assert "--encoding" not in str(error.value)
+
+
+@pytest.mark.parametrize("content", [b"PAR1\x15\x00", b"PK\x03\x04\xff", b"\x1f\x8b\x08"])
+def test_a_misnamed_file_is_refused_with_the_suffixes(tmp_path, content):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(InputError, match=r"not utf-8 text.*\.parquet, \.feather, \.xlsx or \.gz"):
+        open_table(tmp_path / "t.csv")
 
 
 def test_an_audit_reads_the_sets_of_9000_classes(tmp_path):

@@ -16,7 +16,7 @@ from faircover.core.interfaces.promise import Claim, Promise
 from faircover.core.interfaces.strategy import Strategy
 from faircover.files.auditing import audit_file
 from faircover.files.formats import text as text_table
-from faircover.files.formats.suffixes import write_table
+from faircover.files.formats.writing import write_table
 from faircover.files.held_out import calibrate_file, read_held_out, write_held_out
 from faircover.files.predicting import predict_file
 from faircover.predictor.conformal import ConformalPredictor
@@ -224,9 +224,6 @@ SETS = [[1, 0, 0], [1, 0, 1], [0, 0, 0], [0, 1, 0]]
     [
         ("in_c,in_a,in_b,set_size\n0,1,0,1\n1,1,0,2\n0,0,0,0\n0,0,1,1", {}),
         ("IN_A,in_b,in_c,set_size\nTRUE,0,0,1\n1.0,no,1,2\n0,0,false,0\n0,1,0,1", {}),
-        ("in_debt,in_a,in_b,in_c,set_size\n1,1,0,0,1\n0,1,0,1,2\n1,0,0,0,0\n0,0,1,0,1", {}),
-        ("in_town,in_a,in_b,in_c,set_size\nx,1,0,0,1\ny,1,0,1,2\nx,0,0,0,0\nx,0,1,0,1", {}),
-        ("in_x,in_a,in_b,in_c,p_a,p_b,p_c\n1,1,0,0,,,\n1,1,0,1,,,\n1,0,0,0,,,\n1,0,1,0,,,", {}),
         ("in_x,in_a,in_b,in_c\n1,1,0,0\n1,1,0,1\n1,0,0,0\n1,0,1,0", {"classes": list("abc")}),
         ("set\na\nC | a\n\nb|b", {"set_column": "set", "classes": list("abc")}),
     ],
@@ -241,6 +238,20 @@ def test_sets_in_every_form(saved, text, arguments):
         assert [g[key] for g in found["groups"].values()] == [
             g[key] for g in expected["groups"].values()
         ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "in_x,in_a,in_b,set_size,y,g\n1,1,0,1,a,f\n0,1,1,2,b,m\n",
+        "in_x,in_a,in_b,set_size,y,g\nYork,1,0,1,a,f\nHull,1,1,2,b,m\n",
+        "in_x,in_a,in_b,set_size,p_a,p_b,y,g\n0,1,0,1,,,a,f\n0,1,1,2,,,b,m\n",
+    ],
+)
+def test_another_column_with_the_sets_prefix_needs_the_classes(saved, text):
+    with pytest.raises(InputError, match=r"in_x may be no part of the sets.*--class"):
+        audit_file(saved(text), label="y", groups=["g"])
+    assert audit_file(saved(text), label="y", groups=["g"], classes=["a", "b"]).mean_size == 1.5
 
 
 def test_a_class_that_nothing_vouches_for_is_refused(saved):

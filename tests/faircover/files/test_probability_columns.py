@@ -9,12 +9,12 @@ P = np.random.default_rng(0).dirichlet([3, 3, 3, 0.2], 200)
 TOP = P.argmax(axis=1)
 
 
-def classes_read(path, values, extra, classes=("1", "2", "3+", "rare"), logits=False):
+def classes_read(path, values, extra, classes=("1", "2", "3+", "rare"), logits=False, named=False):
     """The last class is no row's label."""
     columns = {f"p_{name}": column for name, column in zip(classes, values.T, strict=True)}
     frame = pl.DataFrame({**extra, **columns, "y": np.array(classes)[P[:, :3].argmax(axis=1)]})
     frame.write_csv(path / "t.csv")
-    held_out = read_held_out(path / "t.csv", label="y")
+    held_out = read_held_out(path / "t.csv", label="y", classes=classes if named else None)
     held_out.to_intake(logits or values.min() < 0).screened(logits or values.min() < 0)
     assert np.array_equal(held_out.probabilities, values)
     return held_out.classes == classes
@@ -32,16 +32,12 @@ STRAYS = {
 
 
 @pytest.mark.parametrize("stray", STRAYS)
-def test_the_predicted_class_is_left_out(tmp_path, stray):
-    def extra(values):
-        return {"p_pred": values.max(axis=1) if STRAYS[stray] is None else STRAYS[stray]}
-
-    assert classes_read(tmp_path, P, extra(P))
-    if stray in ("its name", "true or false"):
-        assert classes_read(tmp_path, np.log(P), extra(np.log(P)))
-    else:  # logits have no sum that could show it
-        with pytest.raises(InputError, match=r"no row has the label pred.*classes=|'p_pred' holds"):
-            classes_read(tmp_path, np.log(P), extra(np.log(P)), logits=True)
+@pytest.mark.parametrize("values", [P, np.log(P)], ids=["probabilities", "logits"])
+def test_a_column_of_predictions_is_refused_until_the_classes_are_named(tmp_path, stray, values):
+    extra = {"p_pred": values.max(axis=1) if STRAYS[stray] is None else STRAYS[stray]}
+    with pytest.raises(InputError, match=r"pred.*(classes=|--class)"):
+        classes_read(tmp_path, values, extra)
+    assert classes_read(tmp_path, values, extra, named=True)
 
 
 @pytest.mark.parametrize("logits", [False, True])
@@ -49,11 +45,6 @@ def test_a_small_column_that_hides_in_the_sum_is_refused(tmp_path, logits):
     extra = {"p_value": P[:, 0] / 100}
     with pytest.raises(InputError, match="no row has the label value"):
         classes_read(tmp_path, np.log(P) if logits else P, extra, logits=logits)
-
-
-def test_several_other_columns_are_left_out(tmp_path):
-    extra = {"p_id": np.arange(200), "p_entropy": -(P * np.log(P)).sum(axis=1), "p_model": "v2"}
-    assert classes_read(tmp_path, P, extra)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from faircover.core.errors import FaircoverWarning, InputError
 from faircover.files.auditing import audit_file
 from faircover.files.columns.numbers import read_feature, read_matrix
 from faircover.files.formats import text as text_table
-from faircover.files.formats.suffixes import open_table, write_table
+from faircover.files.formats.suffixes import open_table
+from faircover.files.formats.writing import write_table
 from faircover.files.options import ReadOptions
 
 CLEAN = "p,group\n0.25,NA\n0.5,Zoë\n"

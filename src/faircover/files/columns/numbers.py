@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from faircover.core.errors import InputError
 from faircover.files.formats.reader import Chunk
 from faircover.plugins.datasets.shared.features import FEW_VALUES
 
@@ -15,15 +16,14 @@ _SPACED = r"^[+-]?(\d{1,3}([\s'’]\d{3})*|\d*)(\.(\d{3}\s)*\d*)?\s?%?$"
 _OTHER_MARK = {".": ",", ",": "."}
 
 
-def read_matrix(chunk: Chunk, columns: Sequence[str]) -> NDArray[np.float64]:
+def read_matrix(chunk: Chunk, columns: Sequence[str], remedy: str = "") -> NDArray[np.float64]:
     """Probabilities or logits, ``(rows, columns)``. Every cell must hold a number."""
     matrix = np.empty((len(chunk), len(columns)))
     for position, column in enumerate(columns):
         numbers = numbers_in(chunk, column)
         if numbers.has_nulls():
-            raise _not_a_number(
-                chunk, chunk.text(column, as_names=False), numbers.is_null().arg_true()[0]
-            )
+            error = _not_a_number(chunk, chunk.text(column, as_names=False), numbers.is_null())
+            raise InputError(f"{error}{remedy}")
         matrix[:, position] = numbers.to_numpy()
     return matrix
 
@@ -65,7 +65,7 @@ def read_feature(chunk: Chunk, column: str) -> pl.Series:
         return text
     numbers = readings[chunk.table.decimal or _decimal_mark(chunk, amounts)]
     if (failed := numbers.is_null() & cells.is_not_null()).any():
-        raise _not_a_number(chunk, cells, failed.arg_true()[0])
+        raise _not_a_number(chunk, cells, failed)
     return numbers
 
 
@@ -109,7 +109,8 @@ def _decimal_mark(chunk: Chunk, cells: pl.Series) -> str:
     return "."
 
 
-def _not_a_number(chunk: Chunk, cells: pl.Series, row: int) -> Exception:
+def _not_a_number(chunk: Chunk, cells: pl.Series, failed: pl.Series) -> InputError:
+    row = failed.arg_true()[0]
     name, cell = cells.name.strip(), cells[row]
     if cell is None:
         return chunk.error(row, f"{name!r} is empty. Fill it in, or remove the row")

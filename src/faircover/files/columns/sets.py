@@ -14,11 +14,10 @@ from faircover.core.wording import listed
 from faircover.files.columns.class_columns import (
     SET_PREFIX,
     SIZE_COLUMN,
-    in_natural_order,
     prefixed,
     spellings_of,
 )
-from faircover.files.columns.numbers import MISSING
+from faircover.files.columns.numbers import MISSING, numbers_in
 from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.options import CHARACTER_NAMES
 
@@ -72,52 +71,31 @@ def _marks(chunk: Chunk, column: str) -> pl.Series:
 def marked_classes(
     table: TableReader, label: str | None, taken: Collection[str], prefix: str
 ) -> list[str]:
-    """The classes, told from other columns that merely start with ``in_``, such as ``in_debt``.
+    """The class of every column ``in_<class>``. One that may be no class is refused.
 
-    A column of probabilities vouches for a class; so does a label; so does ``set_size``.
+    A class must have a column of probabilities or be some row's label. Where the file has no such
+    columns, it is enough that the sets add up to ``set_size``.
     """
     found = prefixed(table, SET_PREFIX, taken)
-    vouched = spellings_of(list(prefixed(table, prefix, taken)), found) if prefix else []
-    if len(vouched) >= 2 and None not in vouched:
-        return list(in_natural_order({name: found[name] for name in vouched if name}))
-    doubtful = list(found)
+    scored = {*spellings_of(list(prefixed(table, prefix, taken)) if prefix else [], found)} - {None}
+    doubtful = [name for name in found if name not in scored]
+    if not doubtful or len(found) < 2 or (len(found) == 2 and not label):
+        return natural_order(found)
+    sizes = table.lookup(SIZE_COLUMN) if len(scored) < 2 else None
     for chunk in table.chunks():
-        labels = {
-            fold(as_text(value) or "") for value in (chunk.text(label).unique() if label else ())
-        }
-        doubtful = [name for name in doubtful if fold(name) not in labels]
-        for name in doubtful:
-            if _marks(chunk, found[name]).has_nulls():
-                del found[name]
-        doubtful = [name for name in doubtful if name in found]
-        if not doubtful:
-            return list(in_natural_order(found))
-    if not label and len(found) == 2:
-        return list(in_natural_order(found))
-    return list(in_natural_order(_settle_by_size(table, found, doubtful)))
-
-
-def _settle_by_size(
-    table: TableReader, found: dict[str, str], doubtful: list[str]
-) -> dict[str, str]:
-    if size_column := table.lookup(SIZE_COLUMN):
-        chunk = table.sample()
-        sizes = chunk.text(size_column).cast(pl.Float64, strict=False).to_numpy()
-        # The sets come after the input's own columns, so leave doubtful ones out from the left.
-        marks = dict(zip(found, read_marks(chunk, list(found.values())).T, strict=True))
-        total, kept = sum(marks.values(), np.zeros(len(chunk))), dict(found)
-        for name in doubtful:
-            if (total == sizes).all():
-                break
-            total -= marks[name]
-            del kept[name]
-        if (total == sizes).all():
-            return kept
-    raise InputError(
+        labels = {fold(as_text(v) or "") for v in (chunk.text(label).unique() if label else ())}
+        if not (doubtful := [name for name in doubtful if fold(name) not in labels]):
+            break
+        if sizes:
+            total = sum(_marks(chunk, c).cast(pl.Float64).to_numpy() for c in found.values())
+            sizes = sizes if (total == numbers_in(chunk, sizes).to_numpy()).all() else None
+    require(
+        sizes or not doubtful,
         f"no row of {table.path} has the label {listed(doubtful)}, so "
         f"{listed([found[name] for name in doubtful])} may be no part of the sets. Name the "
-        "classes with --class"
+        "classes with --class",
     )
+    return natural_order(found)
 
 
 def read_lists(

@@ -118,10 +118,6 @@ class TableReader(ABC):
         wanted = list(self.columns if columns is None else columns)
         return Chunk.join([chunk.select(wanted) for chunk in self.chunks()])
 
-    def sample(self) -> "Chunk":
-        """The first rows, for a choice that must be made before the table is read."""
-        return next((block for block, _, _ in self._blocks() if block), None) or self.read()
-
     def hides_errors(self) -> bool:
         """Whether an empty cell may stand for an error, such as a workbook's ``#N/A``."""
         return False
@@ -146,7 +142,7 @@ class TableReader(ABC):
         alike = self._spellings.get(fold(name), [])
         matches = [column for column in alike if column.strip() == name.strip()]
         if not matches:
-            self._refuse_repeated(own for own in self._repeated if fold(own) == fold(name))
+            self._refuse_repeated(other for other in self._repeated if fold(other) == fold(name))
             matches = alike
         require(
             len(matches) <= 1,
@@ -203,7 +199,9 @@ class Chunk:
         return self.table.error(self.places[row], problem)
 
     @contextmanager
-    def restating_errors(self, probabilities: Sequence[str] = ()) -> Iterator[None]:
+    def restating_errors(
+        self, probabilities: Sequence[str] = (), remedy: str = ""
+    ) -> Iterator[None]:
         """Turn a ``RowError`` about these rows into one that names the file and the line.
 
         An error about probabilities lists their columns, since a wrong one is a usual cause.
@@ -213,7 +211,7 @@ class Chunk:
         except RowError as error:
             problem = error.problem
             if probabilities and error.argument == "probabilities":
-                problem += f". The probabilities were read from {listed(probabilities)}"
+                problem += f". The probabilities were read from {listed(probabilities)}{remedy}"
             raise self.error(error.row, problem) from error
 
     def values(self, column: str) -> NDArray[Any]:
@@ -264,5 +262,6 @@ def open_text(path: Path, encoding: str) -> Iterator[tuple[TextIO, BinaryIO]]:
 def not_text(path: Path, encoding: str) -> InputError:
     return InputError(
         f"{path} is not {encoding} text. Name its encoding with --encoding: files from Windows "
-        "are often cp1252 or utf-16"
+        "are often cp1252 or utf-16. If it is Parquet, Feather, a workbook or gzipped, end its "
+        "name in .parquet, .feather, .xlsx or .gz"
     )
