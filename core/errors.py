@@ -1,5 +1,6 @@
 """What faircover raises and warns."""
 
+import math
 from typing import Any
 
 UNCODED = "uncoded"
@@ -46,3 +47,9 @@ def require(condition: object, message: str) -> None:
     """Raise ``InputError(message)`` unless ``condition`` holds."""
     if not condition:
         raise InputError(message)
+
+
+def require_at_least(minimum: int, **options: float) -> None:
+    """Refuses an option that is below ``minimum`` or not finite."""
+    for name, value in options.items():
+        require(minimum <= value < math.inf, f"{name} must be at least {minimum}, got {value}")

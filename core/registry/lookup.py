@@ -16,12 +16,9 @@ from faircover.core.registry import hooks
 from faircover.core.registry.hooks import Plugin
 from faircover.core.registry.options import (
     construct,
-    is_default,
     normalize,
-    option_text,
-    options_of,
-    parameters,
     parse_spec,
+    specification,
 )
 
 OWN_PACKAGE = "faircover"
@@ -203,14 +200,7 @@ class Registry:
 
     def describe(self, kind: str, instance: object) -> str:
         """The specification of ``instance``, with the options that are not at their default."""
-        cls: type = type(instance)
-        defaults = parameters(cls)
-        changed = ",".join(
-            f"{key}={option_text(value)}"
-            for key, value in options_of(instance).items()
-            if not is_default(value, defaults[key].default)
-        )
-        return self.name_of(kind, instance) + (f":{changed}" if changed else "")
+        return specification(self.name_of(kind, instance), instance)
 
 
 def _check_kind(kind: str) -> None:

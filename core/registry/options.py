@@ -72,9 +72,17 @@ def option_text(value: object) -> str:
     return text
 
 
-def is_default(value: object, default: object) -> bool:
-    """``==``, which arrays would answer for each element."""
-    return bool(_without_arrays(value) == _without_arrays(default))
+def specification(name: str, instance: object, without: str = "") -> str:
+    """``name``, and the options of ``instance`` that are not at their default, but ``without``."""
+    cls: type = type(instance)
+    changed = ",".join(
+        f"{key}={option_text(value)}"
+        for key, value in options_of(instance).items()
+        # Arrays would answer ``!=`` for each element.
+        if key != without
+        and _without_arrays(value) != _without_arrays(parameters(cls)[key].default)
+    )
+    return f"{name}:{changed}" if changed else name
 
 
 def _without_arrays(value: Any) -> Any:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from faircover.core.registry.ranges import require_share
 from faircover.plugin_api import TrainingSettings, require
 from faircover.plugins.backends.plain import PlainNetwork
 from faircover.plugins.backends.shared.classifier import cross_entropy
 from faircover.plugins.backends.shared.layers import GCNLayer
+from faircover.plugins.backends.shared.ranges import require_share
 from faircover.plugins.backends.shared.sampling import Adjacency, Batch, TrainingGraph
 from faircover.plugins.backends.shared.sparse import SparseMatrix
 

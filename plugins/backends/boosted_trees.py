@@ -13,7 +13,6 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 from torch import Tensor
 
-from faircover.core.registry.ranges import require_positive
 from faircover.plugin_api import (
     Backend,
     InputError,
@@ -22,6 +21,7 @@ from faircover.plugin_api import (
     require,
     require_at_least,
 )
+from faircover.plugins.backends.shared.ranges import require_positive
 from faircover.plugins.backends.shared.validation import constancy_penalty
 
 _TASK = "Training boosted trees"

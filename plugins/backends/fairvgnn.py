@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from faircover.core.registry.ranges import require_positive
 from faircover.plugin_api import require_at_least
 from faircover.plugins.backends.shared.classifier import NodeClassifier, cross_entropy
 from faircover.plugins.backends.shared.layers import GCNLayer
+from faircover.plugins.backends.shared.ranges import require_positive
 from faircover.plugins.backends.shared.sampling import Batch, TrainingGraph
 from faircover.plugins.backends.shared.validation import Validation
 

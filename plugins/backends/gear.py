@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
-from faircover.core.registry.ranges import require_rate, require_share
 from faircover.plugin_api import TrainingSettings, require, require_at_least
 from faircover.plugins.backends.shared.classifier import NodeClassifier, cross_entropy
 from faircover.plugins.backends.shared.layers import (
@@ -22,6 +21,7 @@ from faircover.plugins.backends.shared.layers import (
     GroupAwareEncoder,
     SpectralLinear,
 )
+from faircover.plugins.backends.shared.ranges import require_rate, require_share
 from faircover.plugins.backends.shared.sampling import Batch, TrainingGraph, single_loader
 from faircover.plugins.backends.shared.sparse import (
     Pattern,

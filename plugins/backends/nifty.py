@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from faircover.core.registry.ranges import require_rate
 from faircover.plugin_api import require_at_least
 from faircover.plugins.backends.shared.classifier import NodeClassifier, cross_entropy
 from faircover.plugins.backends.shared.layers import GroupAwareEncoder, SpectralLinear
+from faircover.plugins.backends.shared.ranges import require_rate
 from faircover.plugins.backends.shared.sampling import Adjacency, Batch, TrainingGraph
 
 

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from torch import Tensor, nn
 from torch.nn import functional
 
-from faircover.core.registry.ranges import require_rate
 from faircover.plugin_api import require, require_at_least
 from faircover.plugins.backends.shared.classifier import NodeClassifier
 from faircover.plugins.backends.shared.layers import (
@@ -17,6 +16,7 @@ from faircover.plugins.backends.shared.layers import (
     Stage,
     layer_widths,
 )
+from faircover.plugins.backends.shared.ranges import require_rate
 from faircover.plugins.backends.shared.sampling import Batch, TrainingGraph
 
 

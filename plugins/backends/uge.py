@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
-from faircover.core.registry.ranges import require_rate
 from faircover.plugin_api import TrainingSettings, require, require_at_least
 from faircover.plugins.backends.shared.embedding import EmbeddingBackend
 from faircover.plugins.backends.shared.layers import Encoder, GCNLayer
+from faircover.plugins.backends.shared.ranges import require_rate
 from faircover.plugins.backends.shared.sampling import (
     Batch,
     TrainingGraph,

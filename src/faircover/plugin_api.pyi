@@ -1,6 +1,6 @@
 from .core.data.groups import Grouping, Groups
 from .core.data.rows import Graph, Rows
-from .core.errors import FaircoverWarning, InputError, PluginError, require
+from .core.errors import FaircoverWarning, InputError, PluginError, require, require_at_least
 from .core.interfaces.backend import Backend, Progress, Split, TrainingData, TrainingSettings
 from .core.interfaces.dataset import UNLABELLED, Dataset, NodeData
 from .core.interfaces.formula import Term
@@ -13,7 +13,6 @@ from .core.rates.contrast import Contrast, Counts, Difference, MeanDifference
 from .core.rates.criterion import Criterion
 from .core.registry import register, resolve
 from .core.registry.hooks import Plugin, hookimpl
-from .core.registry.ranges import require_at_least
 from .core.threshold import conformal_threshold
 from .core.warnings import WarningText
 from .plugins.backends.own_module import ModuleBackend

@@ -12,7 +12,6 @@ from pytorch_lightning import Callback
 from torch import Tensor
 
 from faircover.core.interfaces.backend import no_progress
-from faircover.core.registry.ranges import require_positive
 from faircover.plugin_api import (
     Backend,
     InputError,
@@ -24,6 +23,7 @@ from faircover.plugin_api import (
 from faircover.plugins.backends.shared import training
 from faircover.plugins.backends.shared.layers import Stage
 from faircover.plugins.backends.shared.packages import LightningModule
+from faircover.plugins.backends.shared.ranges import require_positive
 from faircover.plugins.backends.shared.sampling import TrainingGraph
 from faircover.plugins.backends.shared.sparse import as_features
 from faircover.plugins.backends.shared.weights import copy_of_weights, fingerprint

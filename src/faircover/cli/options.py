@@ -181,7 +181,9 @@ class Compared:
 def with_fields_as_options(command: Callable[..., None]) -> Callable[..., None]:
     """Typer takes flat parameters, so show it each dataclass parameter as that class's fields."""
     declared = signature(command).parameters
-    classes = {name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)}
+    classes: dict[str, Any] = {
+        name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)
+    }
     flat = [
         option.replace(kind=option.KEYWORD_ONLY)
         for name, p in declared.items()

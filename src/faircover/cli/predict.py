@@ -31,8 +31,8 @@ class ModelOptions:
     thresholds: Annotated[
         str | None,
         Option(
-            help="rescored (the default); remaining, if calibration nodes left the graph by chance; or "
-            "saved, which promise nothing on another graph."
+            help="rescored (the default); remaining, if calibration nodes left the graph by "
+            "chance; or saved, which promise nothing on another graph."
         ),
     ] = None
 

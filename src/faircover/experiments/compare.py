@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from faircover.auditing.cautions import HOLLOW
 from faircover.core.data.columns import as_text
+from faircover.core.data.groups import Groups
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.backend import Progress, no_progress
@@ -29,7 +31,7 @@ from faircover.core.warnings import (
 from faircover.core.wording import counted, round_up
 from faircover.experiments import gaps
 from faircover.experiments.evaluation import SET_SHARES, Evaluation
-from faircover.experiments.method import Method, Resampling
+from faircover.experiments.method import GroupValues, Method, Metrics, ReferenceGroup, Resampling
 from faircover.experiments.reports import CompareReport
 from faircover.experiments.resampling import one_of_each_code
 from faircover.inputs.assemble import labelled_rows, read_columns
@@ -47,29 +49,36 @@ _SMALL_CELL = 30
 
 
 def compare(
-    probabilities: Any,
-    labels: Any,
-    groups: Any,
-    metric: Any,
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    groups: GroupValues,
+    metric: Metrics,
     closeness: float | Sequence[float] = DEFAULT_CLOSENESS,
     *,
     strategies: Sequence[str | Strategy] | None = None,
     score: str | Score | None = None,
     alpha: float = 0.1,
-    positive_labels: Any = None,
+    positive_labels: ArrayLike | None = None,
     splits: int = 10,
     calibration_size: float = 0.5,
     seed: int = 0,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     logits: bool = False,
-    ids: Any = None,
-    features: Any = None,
+    ids: ArrayLike | None = None,
+    features: ArrayLike | Mapping[str, ArrayLike] | None = None,
     progress: Progress = no_progress,
-    positive_class: Any = None,
+    positive_class: str | int | None = None,
     rows: int | Sequence[int] | None = None,
     unlabelled_rows: int = 0,
+    separately: bool = False,
+    reference_group: ReferenceGroup = None,
 ) -> CompareReport:
     """Calibrate each strategy on part of the rows and measure it on the rest, ``splits`` times.
+
+    ``probabilities`` is ``(rows, classes)``; ``labels``, ``groups``, ``ids`` and ``features`` have
+    one entry a row. ``calibration_size`` is the share that calibrates, or from 1 up a number of
+    rows, and ``progress`` is told of each split. Options that are not described here are those of
+    ``ConformalPredictor``.
 
     ``strategies`` defaults to every registered one; those that do not apply are listed with the
     reason. One that enforces ``metric`` is tried at each ``closeness``.
@@ -77,14 +86,21 @@ def compare(
     ``rows`` plans for other numbers of calibration rows: each is drawn from these with
     replacement, and all of these then test. ``unlabelled_rows`` are given too, where they help.
     """
-    method = Method(score, alpha=alpha, metric=metric, positive_labels=positive_labels)
+    method = Method(
+        score,
+        alpha=alpha,
+        metric=metric,
+        positive_labels=positive_labels,
+        separately=separately,
+        reference_group=reference_group,
+    )
     resamplings = list_resamplings(splits, calibration_size, rows, unlabelled_rows)
     require(groups is not None, "compare needs each row's group: pass groups=")
     probabilities = probabilities.cpu() if isinstance(probabilities, Tensor) else probabilities
     with collecting() as issued:
         named = None if classes is None else class_names(classes)
         named, columns = read_columns(probabilities, labels, named, as_text(positive_class))
-        inputs = {"logits": logits, "seed": seed, "ids": ids, "features": features}
+        inputs: dict[str, Any] = {"logits": logits, "seed": seed, "ids": ids, "features": features}
         pool = labelled_rows(probabilities, labels, groups, classes=named, **inputs)
         pool = (
             Intake(pool, columns=columns, named_classes=classes is not None).screened(logits).rows
@@ -107,7 +123,7 @@ def compare_rows(
     require(resolve_metrics(method.metric), "compare needs a metric whose gap it can measure")
     auditor = replace(method, closeness=max(values, default=None)).auditor(rows.classes)
     require(len(rows.groups.names) > 1, "every row is in one group; fairness needs at least two")
-    first = resamplings[0]
+    sizes, first = _group_rows(rows.groups, method), resamplings[0]
     calibration_rows = first.calibration_rows(len(rows))
 
     results, advice, tried = [], [], []
@@ -122,15 +138,15 @@ def compare_rows(
                 raise
             skipped.append({"strategy": spec, "closeness": None, "reason": str(error)})
             continue
-        own_rows = rows if strategy.uses_features else replace(rows, features=None)
+        pool = rows if strategy.uses_features else replace(rows, features=None)
         levels = values if strategy.uses_criterion else [None]
         for value in levels:
             try:
                 tried.append(trial := replace(method, strategy=strategy, closeness=value))
-                own = [_result(Evaluation.of([own_rows], trial, r, progress)) for r in resamplings]
-                results += own
+                found = [_result(Evaluation.of([pool], trial, r, progress)) for r in resamplings]
+                results += found
                 if first.drawn and strategy.uses_criterion:
-                    advice.append(advise(own_rows, trial, first, own, progress))
+                    advice.append(advise(pool, trial, first, found, progress))
             except InputError as error:
                 errors[value] = error
         if errors and len(errors) == len(levels):
@@ -147,7 +163,8 @@ def compare_rows(
     return CompareReport(
         {
             "rows": len(rows),
-            "groups": dict(zip(rows.groups.names, rows.groups.sizes().tolist(), strict=True)),
+            "groups": sizes,
+            **method.pairing.to_dict(),
             "metrics": list(auditor.metrics),
             "classes": list(rows.classes),
             "positive_labels": [rows.classes[k] for k in auditor.positive_labels]
@@ -198,7 +215,7 @@ def _result(evaluation: Evaluation) -> dict[str, Any]:
         **{key: mean_of(key) for key in ("coverage", "mean_size")},
         **{key: sets[key] for key in SET_SHARES},
         "groups": {
-            name: {key: own[key] for key in _BY_GROUP} for name, own in sets["groups"].items()
+            name: {key: group[key] for key in _BY_GROUP} for name, group in sets["groups"].items()
         },
         **{f"{key}_per_split": mean_of(key) for key in ("coverage_gap", "size_gap")},
         "gap": gaps.mean(widest),
@@ -259,9 +276,9 @@ def advise(
         min(_ENDLESS_ROWS, _ENDLESS_ENTRIES // len(rows.classes)), 2 * results[-1]["rows"]
     )
 
-    def size_of(own: Method, pool: Rows) -> float:
+    def size_of(tried: Method, pool: Rows) -> float:
         once = Resampling(1, endless, drawn=True)
-        return float(Evaluation.of([pool], own, once, progress).per_split("mean_size")[0])
+        return float(Evaluation.of([pool], tried, once, progress).per_split("mean_size")[0])
 
     size, plain = first["mean_size"], size_of(method.baseline(), replace(rows, features=None))
     close = size - plain <= _CLOSE * plain
@@ -283,7 +300,7 @@ def advise(
         labelled = any(comparison.needs_labels for comparison in comparisons)
         more = 0 if labelled else fewest.unlabelled_rows(len(rows))
         total = _rows_to_come_close(results, more, limit, _CLOSE * plain, endless)
-        share = float(rows.groups.sizes()[rows.groups.names.index(group)]) / len(rows)
+        share = _group_rows(rows.groups, method)[group] / len(rows)
         needed = round_up(max(1.0, share * (total - first["rows"] - more)))
         kind = (
             "Unlabelled rows will do"
@@ -313,11 +330,23 @@ def _rows_to_come_close(
     return float(min(guess, *counts[last + 1 : last + 2], most))
 
 
+def _group_rows(groups: Groups, method: Method) -> dict[str, int]:
+    """The rows of each group that the method compares."""
+    sizes = groups.sizes().numpy()
+    return {
+        name: int(size)
+        for partition in method.partitions(groups)
+        for name, size in zip(partition.names, partition.pool(sizes), strict=True)
+    }
+
+
 def _smallest_cell(rows: Rows, method: Method) -> tuple[str, str, int]:
     """Its group, its description and its rows."""
-    names, cells = rows.groups.names, []
-    for comparison in method.auditor(rows.classes).comparisons:
-        sizes = rows.groups.codes[comparison.counted(rows.labels)].bincount(minlength=len(names))
-        group = names[int(sizes.argmin())]
-        cells.append((group, comparison.describe(group), int(sizes.min())))
+    cells = [
+        (group, comparison.describe(group), size)
+        for comparison in method.auditor(rows.classes).comparisons
+        for group, size in _group_rows(
+            rows.groups.take(comparison.counted(rows.labels)), method
+        ).items()
+    ]
     return min(cells, key=lambda cell: cell[2])

@@ -17,12 +17,12 @@ from faircover.core.data.rows import Rows
 from faircover.core.interfaces.backend import Progress, no_progress
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.comparison import Comparison
-from faircover.core.rates.contrast import ROUNDING, Difference
+from faircover.core.rates.contrast import ROUNDING
 from faircover.core.rates.limit import INCONCLUSIVE, PASS
-from faircover.core.rates.tally import Tally
+from faircover.core.rates.pairing import Pairing
 from faircover.core.warnings import warning_fields, warnings_in
 from faircover.experiments import gaps
-from faircover.experiments.gaps import RowValues, every_metric_gap
+from faircover.experiments.gaps import RowValues
 from faircover.experiments.method import BASELINE, Method, Resampling
 from faircover.experiments.resampling import Resampled, common_warnings, resample, row_means
 from faircover.experiments.top_label import accuracy
@@ -54,10 +54,10 @@ class Evaluation:
     ) -> Self:
         """``pools`` holds the same rows once a training."""
         classes = pools[0].classes
-        own = method.auditor(classes).comparisons
+        judged = method.auditor(classes).comparisons
         further = gaps.every_comparison(classes, method.positive_labels) if every_metric else []
-        results = [resample(rows, method, resampling, own, progress, further) for rows in pools]
-        return cls(method, results, own, further)
+        results = [resample(rows, method, resampling, judged, progress, further) for rows in pools]
+        return cls(method, results, judged, further)
 
     @cached_property
     def means(self) -> RowValues:
@@ -85,12 +85,11 @@ class Evaluation:
 
     def audit(self) -> dict[str, Any]:
         """The audit of the rows' means over the splits."""
-        return self._audit(self.means.tally(self.comparisons))
+        return self._audit(self.means)
 
     def to_dict(self) -> dict[str, Any]:
         """An audit's keys and more, as JSON values."""
-        tally = self.means.tally(self.comparisons)
-        content = self._audit(tally)
+        content = self.audit()
         level = (1 - content["confidence"]) / 2
         shuffled = gaps.shuffled_figures(self.means, self.comparisons)
         for key in _BOTH_GAPS:
@@ -118,7 +117,7 @@ class Evaluation:
             "claim": self.results[0].claim,
             "unlabelled_rows": self.results[0].unlabelled_rows,
             "accuracy": float(np.mean([training["accuracy"] for training in trainings])),
-            "coverage_gap_interval": _coverage_gap_interval(tally, level),
+            "coverage_gap_interval": gaps.coverage_gap_interval(self.means, level),
             "size_gap_interval": gaps.size_gap_interval(self.means, level),
             "splits": len(self.results[0].splits),
             "calibration_rows": self.results[0].calibration_rows,
@@ -126,14 +125,14 @@ class Evaluation:
             **warning_fields(self.warnings() + warnings_in(content)),
         }
 
-    def _audit(self, tally: Tally) -> dict[str, Any]:
-        rows = self.results[0].rows
-        auditor = self.method.auditor(rows.classes)
-        auditor.add(tally, rows.groups.names)
+    def _audit(self, means: RowValues) -> dict[str, Any]:
+        groups, auditor = means.rows.groups, self.method.auditor(means.rows.classes)
+        by_column = self.method.pairing != Pairing()
+        auditor.add(means.tally(self.comparisons), groups.grouping if by_column else groups.names)
         return auditor.report().to_dict()
 
     def _one_training(self, result: Resampled) -> dict[str, Any]:
-        content = self._audit(row_means([result]).tally(self.comparisons))
+        content = self._audit(row_means([result]))
         return {
             "seed": result.rows.seed,
             "accuracy": accuracy(result.rows),
@@ -153,12 +152,12 @@ def as_hollow(content: dict[str, Any], code: str) -> dict[str, Any]:
         return INCONCLUSIVE if verdict == PASS else verdict
 
     seeds = [
-        own
+        training
         | {
-            "verdict": doubted(own["verdict"]),
-            "verdicts": {k: doubted(v) for k, v in own["verdicts"].items()},
+            "verdict": doubted(training["verdict"]),
+            "verdicts": {k: doubted(v) for k, v in training["verdicts"].items()},
         }
-        for own in content["per_seed"]
+        for training in content["per_seed"]
     ]
     return without_passes(content, [code]) | {
         "hollow": [*content["hollow"], code],
@@ -166,23 +165,18 @@ def as_hollow(content: dict[str, Any], code: str) -> dict[str, Any]:
     }
 
 
-def _coverage_gap_interval(tally: Tally, level: float) -> list[float] | None:
-    counts, contrast = tally.coverage().scaled(1), Difference()
-    pairs = len(counts.rows) * (len(counts.rows) - 1)
-    return [contrast.lower(counts, level / pairs), contrast.upper(counts, level)] if pairs else None
-
-
 def priced_summary(predictor: ConformalPredictor, rows: Rows) -> CalibrationSummary:
     """``rows`` are those that ``predictor`` was calibrated on."""
     baseline = ConformalPredictor(predictor.alpha, predictor.score_, BASELINE, seed=predictor.seed)
     baseline.calibrate_rows(replace(rows, features=None))
     content = predictor.summary().to_dict()
+    every = (
+        gaps.every_comparison(rows.classes, content["positive_labels"]) if predictor.metrics else []
+    )
 
     def measure(source: ConformalPredictor) -> tuple[float, dict[str, float | None]]:
         sets = source.predict_rows(rows)
-        found = (
-            every_metric_gap(sets, rows, content["positive_labels"]) if predictor.metrics else {}
-        )
+        found = gaps.metric_gaps(RowValues.of(sets, rows, every), every) if every else {}
         return float(sets.sum()) / len(rows), found
 
     content["mean_size"], content["gaps"] = measure(predictor)

@@ -1,11 +1,11 @@
 """One model, trained once a seed on one split, and the methods measured on those trainings."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from faircover.core.data.rows import Graph, Rows
 from faircover.core.errors import InputError, PluginError, require
 from faircover.core.interfaces.backend import (
     Backend,
-    Progress,
     Split,
     TrainingData,
     TrainingSettings,
@@ -24,7 +23,7 @@ from faircover.core.interfaces.backend import (
 from faircover.core.interfaces.dataset import NodeData
 from faircover.core.rates.comparison import positive_positions
 from faircover.core.warnings import WarningText, collecting, first_few, warning_fields, warnings_in
-from faircover.experiments.evaluation import Evaluation, as_hollow
+from faircover.experiments.evaluation import as_hollow
 from faircover.experiments.method import Method, Resampling
 from faircover.experiments.top_label import constant_model_warnings, over_seeds, point_figures
 from faircover.inputs.arrays import as_id_keys, as_probabilities
@@ -42,7 +41,9 @@ class Trained:
     model: Backend | None = None
 
 
-Trainer = Callable[[NodeData, Backend, Split, TrainingSettings], Trained]
+def each_seed(settings: TrainingSettings, seeds: int) -> list[TrainingSettings]:
+    """The settings of each training. The seeds count up from that of ``settings``."""
+    return [replace(settings, seed=settings.seed + offset) for offset in range(seeds)]
 
 
 def train(
@@ -109,41 +110,23 @@ class Experiment:
     split: Split
     trainings: Sequence[Trained]
     positive_labels: Any = None
-
-    @classmethod
-    def of(
-        cls,
-        data: NodeData,
-        model: Backend,
-        split: Split,
-        settings: TrainingSettings,
-        seeds: int,
-        positive_labels: Any = None,
-        trainer: Trainer = train,
-    ) -> Self:
-        """Train with ``seeds`` seeds, counting up from that of ``settings``."""
-        each = (replace(settings, seed=settings.seed + offset) for offset in range(seeds))
-        return cls(data, split, [trainer(data, model, split, own) for own in each], positive_labels)
+    separately: bool = False
 
     @cached_property
     def pools(self) -> list[Rows]:
         return [pool_rows(self.data, trained) for trained in self.trainings]
 
-    def evaluate(
-        self, method: Method, resampling: Resampling, progress: Progress, every_metric: bool = False
-    ) -> Evaluation:
-        return Evaluation.of(self.pools, method, resampling, progress, every_metric=every_metric)
-
     def result(self, evaluated: dict[str, Any]) -> dict[str, Any]:
         """The result of ``Evaluation.to_dict``, with what is known of the trainings."""
+        tested = self.pools[0].groups.names if self.separately else evaluated["groups"]
         absent: list[str] = [
             WarningText("group_not_tested", f"the group {name!r} has no held-out node")
             for name in self.data.groups.names
-            if name not in evaluated["groups"]
+            if name not in tested
         ]
-        own = [text for trained in self.trainings for text in trained.warnings]
+        of_model = [text for trained in self.trainings for text in trained.warnings]
         if constant := constant_model_warnings(self.pools):
-            own += constant
+            of_model += constant
             evaluated = as_hollow(evaluated, "constant_model")
         points, validations = self._top_label
         each = zip(evaluated["per_seed"], points, validations, strict=True)
@@ -154,7 +137,7 @@ class Experiment:
             "point": over_seeds(points) | {"positive_labels": positives},
             "validation": over_seeds(validations),
             "per_seed": [seed | {"point": p, "validation": v} for seed, p, v in each],
-            **warning_fields([*own, *warnings_in(evaluated), *first_few(absent)]),
+            **warning_fields([*of_model, *warnings_in(evaluated), *first_few(absent)]),
         }
 
     @property
@@ -169,14 +152,18 @@ class Experiment:
         """Each training's figures on the pool, and on the validation nodes."""
         validation = [validation_rows(self.data, t, self.split.validation) for t in self.trainings]
         parts = (self.pools, validation)
-        return [[point_figures(rows, self._positives) for rows in part] for part in parts]
+        return [
+            [point_figures(rows, self._positives, self.separately) for rows in part]
+            for part in parts
+        ]
 
 
 def check_before_training(
     data: NodeData, split: Split, method: Method, resampling: Resampling
 ) -> None:
-    """Refuse a calibration size, a metric or positive labels that do not suit the data."""
+    """Refuse a calibration size, metric, label or reference group that does not suit the data."""
     resampling.calibration_rows(len(split.pool))
+    method.partitions(data.groups)
     needing = [c.metric for c in method.auditor(data.classes).comparisons if c.needs_labels]
     require(
         not (needing and resampling.complete and method.uses_unlabelled),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +21,8 @@ from faircover.core.rates.comparison import (
     positive_positions,
     resolve_metrics,
 )
-from faircover.core.rates.contrast import Counts, Difference
+from faircover.core.rates.contrast import Contrast, Counts, Difference
+from faircover.core.rates.pairing import Partition
 from faircover.core.rates.tally import Outcomes, Tally
 from faircover.core.registry import registry
 from faircover.core.wording import number
@@ -40,11 +41,18 @@ class RowValues:
     values: Tensor
     rows: Rows
     comparisons: Sequence[Comparison]
+    partitions: Sequence[Partition]
 
     @classmethod
-    def of(cls, sets: Tensor, rows: Rows, comparisons: Sequence[Comparison] = ()) -> Self:
-        outcomes = Outcomes.of(sets, rows.labels, comparisons)
-        return cls(torch.cat(outcomes.parts, dim=1), rows, comparisons)
+    def of(
+        cls,
+        sets: Tensor,
+        rows: Rows,
+        comparisons: Sequence[Comparison] = (),
+        partitions: Sequence[Partition] = (),
+    ) -> Self:
+        values = torch.cat(Outcomes.of(sets, rows.labels, comparisons).parts, dim=1)
+        return cls(values, rows, comparisons, partitions or [Partition.crossed(rows.groups.names)])
 
     def _outcomes(self, comparisons: Sequence[Comparison] = ()) -> Outcomes:
         classes, measured = len(self.rows.classes), [c for c in self.comparisons if c.set_metric]
@@ -76,17 +84,32 @@ class RowValues:
         return values[:, 0].double().numpy()
 
 
-def figures(tally: Tally, comparisons: Sequence[Comparison] = ()) -> dict[str, float]:
+def widest_gap(contrast: Contrast, counts: Counts, partitions: Sequence[Partition]) -> Array:
+    """The largest gap within any of ``partitions``, from ``counts`` by crossed group."""
+    families = (family for partition in partitions for family in partition.by_family(counts))
+    return np.asarray(np.max(list(map(contrast.gap, families)), axis=0))
+
+
+def _between_all(counts: Counts, partitions: Sequence[Partition]) -> Array:
+    """As in an audit, a reference group plays no part in the gaps of coverage and size."""
+    return widest_gap(Difference(), counts, [replace(p, reference=None) for p in partitions])
+
+
+def figures(values: RowValues, comparisons: Sequence[Comparison] = ()) -> dict[str, float]:
     """Coverage, size, their gaps, and ``"<metric> gap"`` for each metric; NaN if undefined."""
+    tally, partitions = values.tally(comparisons), values.partitions
     found: dict[str, Any] = headline_figures(tally)
-    for comparison, counted in zip(comparisons, tally.counts(comparisons), strict=True):
-        key = f"{comparison.metric} gap"
-        found[key] = np.maximum(found.get(key, 0.0), comparison.contrast.gap(counted))
+    if len(partitions) > 1:
+        found["coverage_gap"] = _between_all(tally.coverage(), partitions)
+        found["size_gap"] = _between_all(tally.sizes(), partitions)
+    for comparison, counts in zip(comparisons, tally.counts(comparisons), strict=True):
+        key, gap = f"{comparison.metric} gap", widest_gap(comparison.contrast, counts, partitions)
+        found[key] = np.maximum(found.get(key, 0.0), gap)
     return {key: float(value) for key, value in found.items()}
 
 
 def metric_gaps(values: RowValues, comparisons: Sequence[Comparison]) -> dict[str, float | None]:
-    found = figures(values.tally(comparisons), comparisons)
+    found = figures(values, comparisons)
     return {c.metric: number(found[f"{c.metric} gap"]) for c in comparisons}
 
 
@@ -100,11 +123,6 @@ def every_comparison(classes: tuple[str, ...], positive_labels: Any) -> list[Com
     return [comparison for comparison in found if not has_condition(comparison.set_metric)]
 
 
-def every_metric_gap(sets: Tensor, rows: Rows, positive_labels: Any) -> dict[str, float | None]:
-    comparisons = every_comparison(rows.classes, positive_labels)
-    return metric_gaps(RowValues.of(sets, rows, comparisons), comparisons)
-
-
 def shuffled_figures(
     values: RowValues, comparisons: Sequence[Comparison]
 ) -> dict[str, dict[str, float | None]]:
@@ -116,15 +134,16 @@ def shuffled_figures(
 
     def dealt(column: Array, among: Array) -> Array:
         """Each group's sum of ``column``, once a shuffle of the rows ``among``."""
-        own, kept = codes[among], column[among]
+        groups, kept = codes[among], column[among]
         sums = [
-            np.bincount(own, generator.permutation(kept), len(group_rows)) for _ in range(SHUFFLES)
+            np.bincount(groups, generator.permutation(kept), len(group_rows))
+            for _ in range(SHUFFLES)
         ]
         return np.array(sums)
 
     def spread(column: Array) -> Array:
         sums = dealt(column, np.ones(len(codes), bool))
-        return Difference().gap(Counts(sums, group_rows, sums, group_rows))
+        return _between_all(Counts(sums, group_rows, sums, group_rows), values.partitions)
 
     draws = {
         "coverage_gap": spread(values.covered),
@@ -137,7 +156,8 @@ def shuffled_figures(
         hits, cell_rows = dealt(measured, inside), np.bincount(codes[inside], None, len(group_rows))
         counts = Counts(hits, cell_rows, hits + dealt(measured, ~inside), group_rows)
         key = f"{comparison.metric} gap"
-        draws[key] = np.maximum(draws.get(key, 0.0), comparison.contrast.gap(counts))
+        gap = widest_gap(comparison.contrast, counts, values.partitions)
+        draws[key] = np.maximum(draws.get(key, 0.0), gap)
     columns = {key: defined(drawn) for key, drawn in draws.items()}
     return {
         key: {
@@ -148,18 +168,31 @@ def shuffled_figures(
     }
 
 
+def coverage_gap_interval(values: RowValues, level: float) -> list[float] | None:
+    """An exact interval for the gap in coverage, from the pool's counts."""
+    coverage, contrast = values.tally().coverage(), Difference()
+    parts = [coverage.map(p.pool).scaled(1) for p in values.partitions if len(p.names) > 1]
+    pairs = sum(len(counts.rows) * (len(counts.rows) - 1) for counts in parts)
+    ends = [(contrast.lower(part, level / pairs), contrast.upper(part, level)) for part in parts]
+    return list(map(max, zip(*ends, strict=True))) or None
+
+
 def size_gap_interval(values: RowValues, level: float) -> list[float] | None:
     """A normal-theory interval for the gap in mean set size. No verdict rests on it."""
-    groups = values.rows.groups
-    sizes, codes, counts = values.sizes, groups.codes.numpy(), groups.sizes().numpy()
-    if len(counts) < 2 or counts.min() < 2:
+    by_pair = []
+    for partition in values.partitions:
+        codes, groups = partition.parts[values.rows.groups.codes.numpy()], len(partition.names)
+        sizes, codes = values.sizes[codes < groups], codes[codes < groups]
+        if (counts := np.bincount(codes, minlength=groups)).min() < 2:
+            return None
+        means = np.bincount(codes, sizes) / counts
+        variances = np.bincount(codes, (sizes - means[codes]) ** 2) / (counts - 1) / counts
+        tables = np.subtract.outer(means, means), np.sqrt(np.add.outer(variances, variances))
+        by_pair.append(np.stack(tables)[:, ~np.eye(groups, dtype=bool)])
+    differences, errors = np.concatenate(by_pair, axis=1)
+    if not len(errors):
         return None
-    means = np.bincount(codes, sizes) / counts
-    variances = np.bincount(codes, (sizes - means[codes]) ** 2) / (counts - 1) / counts
-    pairs = ~np.eye(len(counts), dtype=bool)
-    differences = np.subtract.outer(means, means)[pairs]
-    errors = np.sqrt(np.add.outer(variances, variances))[pairs]
-    low = (differences + ndtri(level / pairs.sum()) * errors).max()
+    low = (differences + ndtri(level / len(errors)) * errors).max()
     return [max(0.0, float(low)), float((differences - ndtri(level) * errors).max())]
 
 

@@ -7,9 +7,12 @@ from faircover import plugin_api
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Backend
 from faircover.core.interfaces.dataset import Dataset, NodeData
+from faircover.core.rates.pairing import Pairing
 from faircover.core.registry import registry
-from faircover.core.registry.options import option_text, options_of, parameters
+from faircover.core.registry.options import specification
 from faircover.core.wording import counted, listed
+from faircover.experiments.reports import pairing_notes
+from faircover.experiments.splits import ChosenSplit
 from faircover.files.pyg import from_pyg
 from faircover.serving.saving import own_module
 
@@ -38,17 +41,11 @@ def as_backend(model: Any) -> Backend:
 def model_name(backend: Backend) -> str:
     if own_module(backend) is None:
         return registry.describe("backend", backend)
-    defaults = parameters(type(backend))
-    changed = ",".join(
-        f"{key}={option_text(value)}"
-        for key, value in options_of(backend).items()
-        if key != "module" and value != defaults[key].default
-    )
-    return f"{backend.title}:{changed}".removesuffix(":")  # type: ignore[attr-defined]
+    return specification(backend.title, backend, without="module")  # type: ignore[attr-defined]
 
 
-def input_notes(data: NodeData, models: Mapping[str, Backend]) -> list[str]:
-    """The loader's notes, and what it cannot know. ``models`` are by name."""
+def _input_notes(data: NodeData, models: Mapping[str, Backend]) -> list[str]:
+    """The loader's notes, and what it cannot know."""
     notes = list(data.notes)
     grouping = data.groups.grouping
     for column, values, codes in zip(
@@ -69,3 +66,16 @@ def input_notes(data: NodeData, models: Mapping[str, Backend]) -> list[str]:
             else "The edge weights (edge_weight) are used."
         )
     return notes
+
+
+def describe_data(
+    data: NodeData, chosen: ChosenSplit, models: Mapping[str, Backend], pairing: Pairing
+) -> dict[str, Any]:
+    """What the report of a run or a study says of its data. ``models`` are by name."""
+    return {
+        "nodes": len(data.labels),
+        "edges": data.edge_index.shape[1] // 2,
+        "notes": [*_input_notes(data, models), *chosen.notes, *pairing_notes(pairing.to_dict())],
+        "split": {part: len(nodes) for part, nodes in vars(chosen.split).items()},
+        "split_kind": chosen.kind,
+    }

@@ -1,20 +1,28 @@
 """What an experiment asks for: a way to make sets, and a way to divide the rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
 from faircover.auditing.auditor import Auditor
+from faircover.core.data.groups import Groups
 from faircover.core.errors import require
+from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.rates.comparison import resolve_metrics
 from faircover.core.rates.criterion import Closeness, require_fixed_cells
+from faircover.core.rates.pairing import Pairing, Partition
 from faircover.core.registry import registry
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.decisions import default_score
 
 BASELINE = "marginal"
+Metrics = str | FairnessMetric | Sequence[str | FairnessMetric]
+GroupValues = ArrayLike | Mapping[str, ArrayLike] | Groups
+ReferenceGroup = str | Sequence[str] | Mapping[str, str] | None
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class Method:
     metric: Any = None
     closeness: Closeness | None = None
     positive_labels: Any = None
+    separately: bool = False
+    reference_group: Any = None
 
     def __post_init__(self) -> None:
         self.predictor()  # a bad argument should fail before any training
@@ -48,6 +58,8 @@ class Method:
             self.closeness,
             self.positive_labels,
             seed,
+            separately=self.separately,
+            reference_group=self.reference_group,
         )
 
     @property
@@ -61,7 +73,17 @@ class Method:
             metrics=self.metric,
             closeness=self.closeness,
             positive_labels=self.positive_labels,
+            separately=self.separately,
+            reference_group=self.reference_group,
         )
+
+    @property
+    def pairing(self) -> Pairing:
+        return Pairing.of(self.separately, self.reference_group)
+
+    def partitions(self, groups: Groups) -> list[Partition]:
+        """The sets of groups within which gaps are taken."""
+        return self.pairing.partitions(groups.grouping)
 
     def for_classes(self, classes: int) -> Self:
         """With the default score named, so that methods which are compared all use the same."""

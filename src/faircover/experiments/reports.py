@@ -1,6 +1,7 @@
 """The reports of ``run`` and ``compare``."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, Self
 
 from faircover.auditing.report import AuditReport, label_scope
@@ -46,5 +47,14 @@ class CompareReport(Report):
         return type(self)(self._content | {"results": kept})
 
     def scope(self) -> str:
-        """A sentence, after a space, if the metrics leave some labels out."""
-        return label_scope(self.positive_labels, self.classes)
+        """Sentences, each after a space, if the metrics leave some labels or pairs out."""
+        pairs = "".join(f" {note}" for note in pairing_notes(self._content))
+        return label_scope(self.positive_labels, self.classes) + pairs
+
+
+def pairing_notes(content: Mapping[str, Any]) -> list[str]:
+    """Which groups a report compares, unless it is every pair of the crossed ones."""
+    notes = ["Gaps are taken within each sensitive column alone."] * content["separately"]
+    if against := " and ".join((content["reference_group"] or {}).values()):
+        notes.append(f"A metric's gap is between {against} and each other group.")
+    return notes

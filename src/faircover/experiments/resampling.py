@@ -89,8 +89,9 @@ def resample(
         score.fit(rows.take(torch.from_numpy(learning)), method.alpha)
         method = replace(method, score=_Learned(score))
     predictor, task = method.predictor(), f"Calibrating {method.to_dict()['strategy']}"
-    counted = [*comparisons, *further]
-    nothing = RowValues.of(torch.zeros_like(rows.probabilities, dtype=torch.bool), rows, counted)
+    counted, partitions = [*comparisons, *further], method.partitions(rows.groups)
+    empty_sets = torch.zeros_like(rows.probabilities, dtype=torch.bool)
+    nothing = RowValues.of(empty_sets, rows, counted, partitions)
     sums = torch.zeros_like(nothing.values, dtype=torch.float64)
     tested = torch.zeros(len(rows), dtype=torch.int32)
     more, uses_unlabelled = resampling.unlabelled_rows(len(rows)), method.uses_unlabelled
@@ -107,10 +108,10 @@ def resample(
         predictor.seed = int(generator.integers(2**62))
         with collecting(withhold=True) as issued:
             returned = predictor.calibrate_rows(calibration, **further_rows)
-            values = RowValues.of(predictor.predict_rows(test_rows), test_rows, counted)
+            values = RowValues.of(predictor.predict_rows(test_rows), test_rows, counted, partitions)
         sums.index_add_(0, test, values.values.double())
         tested[test] += 1
-        splits.append(figures(values.tally(comparisons), comparisons))
+        splits.append(figures(values, comparisons))
         warnings.append(returned + issued)
     progress(task, resampling.splits, resampling.splits)
     summary, total = predictor.summary(), replace(nothing, values=sums)

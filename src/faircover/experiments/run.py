@@ -1,20 +1,37 @@
 """The main job: train, calibrate, and report by group."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
 
 from faircover.core.errors import require
-from faircover.core.interfaces.backend import Backend, Progress, TrainingSettings
+from faircover.core.interfaces.backend import Backend, Progress, Split, TrainingSettings
+from faircover.core.interfaces.dataset import Dataset, NodeData
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.rates.criterion import Closeness
 from faircover.core.warnings import collecting, reworded
-from faircover.experiments.experiment import Experiment, check_before_training, pool_ids, train
-from faircover.experiments.inputs import as_backend, input_notes, load_data, model_name
-from faircover.experiments.method import BASELINE, Method, Resampling
+from faircover.experiments.evaluation import Evaluation
+from faircover.experiments.experiment import (
+    Experiment,
+    check_before_training,
+    each_seed,
+    pool_ids,
+    train,
+)
+from faircover.experiments.inputs import as_backend, describe_data, load_data, model_name
+from faircover.experiments.method import (
+    BASELINE,
+    GroupValues,
+    Method,
+    Metrics,
+    ReferenceGroup,
+    Resampling,
+)
 from faircover.experiments.reports import RunReport
 from faircover.experiments.splits import choose_split
 from faircover.files.held_out import write_held_out
@@ -25,26 +42,31 @@ from faircover.predictor.calibration import graph_reader
 from faircover.serving.saving import check_before_saving, save_model
 from faircover.storage.document import write_document
 
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
 
 def run(
-    data: Any,
+    data: "str | Dataset | NodeData | Data",
     model: str | Backend | Callable[..., Any] = "gcn",
     *,
-    groups: Any = None,
+    groups: str | GroupValues | None = None,
     score: str | Score | None = None,
     strategy: str | Strategy = BASELINE,
     alpha: float = 0.1,
-    metric: Any = None,
+    metric: Metrics | None = None,
     closeness: Closeness | None = None,
-    positive_labels: Any = None,
+    positive_labels: ArrayLike | None = None,
     seeds: int = 1,
     splits: int = 100,
     calibration_size: float = 0.5,
     settings: TrainingSettings | None = None,
     out: str | os.PathLike[str] | None = None,
-    split: Any = None,
+    split: str | Sequence[float] | Split | None = None,
     save: str | os.PathLike[str] | None = None,
     complete: bool = False,
+    separately: bool = False,
+    reference_group: ReferenceGroup = None,
 ) -> RunReport:
     """Train ``model``, then calibrate and test on ``splits`` random divisions of the held-out pool.
 
@@ -58,10 +80,17 @@ def run(
     ``Split``. ``out`` is a folder for the report and the pool's probabilities. ``save`` is one
     for the first training, with a predictor calibrated on the whole pool: see ``load_model``.
     ``complete`` takes each split's test nodes as a complete population, and counts their gap.
+
+    ``score``, ``strategy``, ``alpha``, ``metric``, ``closeness``, ``positive_labels``,
+    ``separately`` and ``reference_group`` are as in ``ConformalPredictor``, except that a strategy
+    which enforces no metric only reports it. ``calibration_size`` is the share of the pool that
+    calibrates, or from 1 up a number of nodes. ``settings`` holds the seed and the hardware.
     """
     require(seeds >= 1, f"seeds must be at least 1, got {seeds}")
     settings = settings or TrainingSettings()
-    method = Method(score, strategy, alpha, metric, closeness, positive_labels)
+    method = Method(
+        score, strategy, alpha, metric, closeness, positive_labels, separately, reference_group
+    )
     resampling = Resampling(splits, calibration_size, complete=complete)
     resampling.check_used_by([method])
     require(
@@ -74,7 +103,7 @@ def run(
     folder = None
     if out is not None and is_main_process():
         folder = OutFolder(out, [REPORT, *tables])
-    name, trainer = model_name(backend), partial(train, keep=save is not None)
+    name = model_name(backend)
     with collecting() as issued:
         nodes = load_data(data, groups)
         method = method.for_classes(len(nodes.classes))
@@ -90,9 +119,9 @@ def run(
             check_before_saving(save, backend, method.predictor(), nodes)
         if folder:
             folder.make()
-        experiment = Experiment.of(
-            nodes, backend, chosen.split, settings, seeds, positive_labels, trainer
-        )
+        fit = partial(train, nodes, backend, chosen.split, keep=save is not None)
+        trainings = list(map(fit, each_seed(settings, seeds)))
+        experiment = Experiment(nodes, chosen.split, trainings, positive_labels, separately)
         if folder:
             _keep_probabilities(experiment, folder, tables)
         content = _measure(experiment, method, resampling, settings.progress)
@@ -103,10 +132,7 @@ def run(
     about = {
         "dataset": nodes.name,
         "model": name,
-        "nodes": len(nodes.labels),
-        "edges": nodes.edge_index.shape[1] // 2,
-        "notes": [*input_notes(nodes, {name: backend}), *chosen.notes],
-        **chosen.to_dict(),
+        **describe_data(nodes, chosen, {name: backend}, method.pairing),
         "complete": complete,
         "saved": None if save is None else os.fspath(save),
         "saved_private": private and os.fspath(private),
@@ -127,10 +153,10 @@ def _measure(
     experiment: Experiment, method: Method, resampling: Resampling, progress: Progress
 ) -> dict[str, Any]:
     """The method's figures, beside those of one pooled threshold on the same splits."""
-    enforced = method.predictor().strategy.uses_criterion
+    pools, enforced = experiment.pools, method.predictor().strategy.uses_criterion
 
     def figures(of: Method) -> dict[str, Any]:
-        return experiment.evaluate(of, resampling, progress, every_metric=enforced).to_dict()
+        return Evaluation.of(pools, of, resampling, progress, every_metric=enforced).to_dict()
 
     content = experiment.result(figures(method))
     baseline = None if content["strategy"] == BASELINE else figures(method.baseline())

@@ -37,10 +37,6 @@ class ChosenSplit:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
-    def to_dict(self) -> dict[str, Any]:
-        sizes = {part: len(nodes) for part, nodes in vars(self.split).items()}
-        return {"split": sizes, "split_kind": self.kind}
-
 
 def choose_split(data: NodeData, split: Any, seed: int) -> ChosenSplit:
     """``split`` is as in ``run``. None takes a table's split column, and is otherwise random."""

@@ -1,6 +1,7 @@
 """The figures of the top label, which papers on fair GNNs report. They know nothing of sets."""
 
 from collections.abc import Sequence
+from itertools import product
 from statistics import fmean, stdev
 from typing import Any
 
@@ -25,7 +26,9 @@ def accuracy(rows: Rows) -> float:
     return float(torch.mean((rows.probabilities.argmax(dim=1) == rows.labels).double()))
 
 
-def point_figures(rows: Rows, positives: Sequence[int]) -> dict[str, float | None]:
+def point_figures(
+    rows: Rows, positives: Sequence[int], separately: bool = False
+) -> dict[str, float | None]:
     """``FIGURES`` for one training. A gap is the widest over ``positives`` and pairs of groups."""
     from sklearn.metrics import f1_score, roc_auc_score
 
@@ -33,9 +36,10 @@ def point_figures(rows: Rows, positives: Sequence[int]) -> dict[str, float | Non
     top, present = chances.argmax(axis=1), np.unique(labels)
     ranked = present[-1:] if len(rows.classes) == 2 else present
     aucs = [roc_auc_score(labels == k, chances[:, k]) for k in ranked if len(present) > 1]
-    codes = rows.groups.codes.numpy()
-    parity = [_gap(top == k, codes) for k in positives]
-    opportunity = [_gap(top[labels == k] == k, codes[labels == k]) for k in positives]
+    columns = rows.groups.memberships.T if separately else rows.groups.codes[None]
+    cases = list(product(positives, columns.numpy()))
+    parity = [_gap(top == k, codes) for k, codes in cases]
+    opportunity = [_gap(top[labels == k] == k, codes[labels == k]) for k, codes in cases]
     return {
         "accuracy": accuracy(rows),
         "majority_accuracy": float(np.bincount(labels).max() / len(labels)),

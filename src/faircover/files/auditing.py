@@ -1,6 +1,6 @@
 """The audit of a file of sets, in memory that does not grow with the rows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -53,13 +53,17 @@ def audit_file(
 ) -> AuditReport:
     """Audit the sets in the columns ``in_<class>``, or those that ``set_column`` lists.
 
+    ``label``, ``groups`` and ``id_column`` name columns, and ``classes`` the classes where the file
+    leaves them in doubt. ``options`` says how to read, and ``progress`` is told how far.
+
     Listed labels are joined by ``|``, or by ``set_joiner``, which may be ``"space"``. In a
     ``decision_column``, each of ``refer_values`` marks a referral; without any, an empty cell does.
     ``terms`` are the further arguments of ``audit``, such as ``metrics`` and ``closeness``.
 
     A ``predictor`` supplies the classes, and the groups and the criterion unless they are given.
-    If the file has no sets, it predicts them from the columns ``<prefix><class>``. If it has
-    sets or decisions other than the predictor's, ``judge`` must say ``"file"`` or ``"predictor"``.
+    If the file has no sets, it predicts them from the columns ``<prefix><class>``, or from the one
+    named by ``probability``. If it has sets or decisions other than the predictor's, ``judge``
+    must say ``"file"`` or ``"predictor"``.
     """
     require(set_column or set_joiner is None, "--set-joiner needs --set-column")
     require(decision_column or not refer_values, "--refer-value needs --decision-column")
@@ -67,13 +71,9 @@ def audit_file(
     require(predictor or not probability, "--probability needs --predictor, to make sets from it")
     require(predictor or not judge, "--judge needs --predictor")
     with collecting() as warnings:
-        known = [
-            label,
-            set_column,
-            decision_column,
-            *([groups] if isinstance(groups, str) else groups),
-        ]
-        marks = {fold(name) for name in ([label] if label else known) if name}
+        groups = [groups] if isinstance(groups, str) else groups
+        known = [label] if label else [set_column, decision_column, *groups]
+        marks = {fold(name) for name in known if name}
         if marks or not predictor:
             table = open_table(path, options, lambda cell: fold(cell) in marks)
         else:
@@ -107,18 +107,26 @@ def audit_file(
         judged = None
         if predictor:
             # The audit may go by other columns than those that the predictor needs.
-            own = None if grouping and all(map(table.lookup, grouping.columns)) else groups
+            names = None if grouping and all(map(table.lookup, grouping.columns)) else groups
             build = partial(
-                TablePredictor, predictor, table, prefix, own, id_column, probability, renamed=False
+                TablePredictor,
+                predictor,
+                table,
+                prefix,
+                names,
+                id_column,
+                probability,
+                renamed=False,
             )
             judged = JudgedSets(written, auditor.classes, build, judge, [label, *groups])
-        read = partial(_judged, judged, auditor) if judged else _written(written, auditor)
-        own_ids = predictor.schema_.id_column if predictor else None
-        ids = table.find(id_column, "--id") if id_column else own_ids and table.lookup(own_ids)
+        else:
+            read = written.reader(auditor.classes)
+        known_ids = predictor.schema_.id_column if predictor else None
+        ids = table.find(id_column, "--id") if id_column else known_ids and table.lookup(known_ids)
         masks = _one_row_each(table, ids, auditor, progress) if ids else repeat(None)
         for chunk, kept in zip(table.chunks(progress, "Auditing"), masks, strict=False):
             with chunk.restating_errors():
-                sets, rows = read(chunk)
+                sets, rows = _judged(judged, auditor, chunk) if judged else (read(chunk), None)
                 labels = chunk.categories(label) if label else None
                 content = rows if rows or ids else _keys(chunk)
                 auditor.count(sets, labels, chunk.named_values(groups), kept=kept, content=content)
@@ -131,11 +139,6 @@ def _keys(chunk: Chunk) -> NDArray[np.int64]:
     plain = [c.name for c in chunk.frame if c.dtype.is_numeric() or c.dtype == pl.String]
     frame = chunk.select(plain).frame
     return frame.hash_rows().to_numpy().view(np.int64) if plain else np.zeros(len(chunk), np.int64)
-
-
-def _written(written: WrittenSets, auditor: Auditor) -> Callable[[Chunk], tuple[Sets, None]]:
-    read = written.reader(auditor.classes)
-    return lambda chunk: (read(chunk), None)
 
 
 def _judged(judged: JudgedSets, auditor: Auditor, chunk: Chunk) -> tuple[Sets, Rows | None]:

@@ -81,6 +81,7 @@ def from_tables(
     of ``id_column``, or row numbers from 0 without one, and ``weight_column`` holds their weights.
     A column that numbers the rows is no feature, unless it is in ``keep``. ``split_column`` holds
     ``train``, ``validation`` or ``test``. A group may be bands of a number, as ``age:25,40``.
+    Columns in ``drop`` are no features, nor are the ``groups`` unless ``keep_sensitive``.
     """
     require(edges or not weight_column, "a column of weights needs a file of edges")
     table = open_table(nodes, options, lambda cell: fold(cell) == fold(label))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from faircover.core.data.classes import label_positions
 from faircover.core.data.columns import as_array, fold
@@ -29,9 +29,10 @@ from faircover.files.formats.suffixes import open_table
 from faircover.files.formats.writing import write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.inputs.assemble import in_shared_groups, labelled_rows, new_rows
-from faircover.inputs.bands import Bands, banded, check_bands
+from faircover.inputs.bands import banded, check_bands
 from faircover.inputs.classes import two_classes
-from faircover.inputs.groups import skipping, skips_missing
+from faircover.inputs.group_options import GroupOptions
+from faircover.inputs.groups import skipping
 from faircover.inputs.intake import Intake, warn_of_skipped
 from faircover.inputs.schema import Columns, Schema
 from faircover.predictor.conformal import ConformalPredictor
@@ -47,9 +48,7 @@ class _Source:
     columns: Sequence[str]
     layout: Columns
     options: ReadOptions
-    bands: Bands
-    missing_group: str
-    separately: bool
+    grouping: GroupOptions
     named_classes: bool
     warnings: Sequence[str]
     remedy: str
@@ -117,9 +116,11 @@ def read_held_out(
 ) -> HeldOut:
     """Read the columns ``<prefix><class>``, and those named. A label is always a class's name.
 
-    ``classes`` picks among the columns with the prefix, where the file leaves them in doubt. With
-    two classes, ``probability`` may name one column instead: that of ``positive_class``. With
-    ``separately``, a row is skipped only if it lacks every sensitive column.
+    ``label``, ``groups``, ``id_column`` and ``features`` name columns; a group may be bands of a
+    number, as ``age:25,40``. ``classes`` picks among the columns with the prefix. With two classes,
+    ``probability`` may name one column instead: that of ``positive_class``. A row without a group
+    is an error unless ``missing_group="skip"``; with ``separately``, it is then skipped only if it
+    lacks every sensitive column. ``options`` says how to read, and ``progress`` is told how far.
     """
     with collecting() as warnings:
         table = open_table(path, options, lambda cell: fold(cell) == fold(label))
@@ -144,8 +145,8 @@ def read_held_out(
         columns = [table.find(probability, "--probability")] if probability else [*found.values()]
         require(label not in columns, f"{label!r} cannot be both the label and the score")
         remedy = "" if probability or classes else _NAME_CLASSES
-        matrix, rows = _read(table, columns, named, groups, bands, progress, remedy)
-        matrix, rows, values = _grouped(matrix, rows, groups, bands, missing_group, separately)
+        grouping = GroupOptions(separately=separately, bands=bands, missing_group=missing_group)
+        matrix, rows, values = _read(table, columns, named, groups, grouping, progress, remedy)
         with rows.restating_errors():
             labels = rows.categories(label)
             names = tuple(found)
@@ -163,18 +164,7 @@ def read_held_out(
                 rows.values(id_column) if id_column else None,
                 id_column.strip() if id_column else None,
                 {name.strip(): read_feature(rows, name).to_numpy() for name in features} or None,
-                _Source(
-                    rows,
-                    columns,
-                    layout,
-                    options,
-                    bands,
-                    missing_group,
-                    separately,
-                    bool(classes),
-                    warnings,
-                    remedy,
-                ),
+                _Source(rows, columns, layout, options, grouping, bool(classes), warnings, remedy),
             )
 
 
@@ -183,35 +173,24 @@ def _read(
     columns: Sequence[str],
     others: Sequence[str],
     groups: Sequence[str],
-    bands: Bands,
+    grouping: GroupOptions,
     progress: Progress,
     remedy: str = "",
-) -> tuple[NDArray[np.float64], Chunk]:
-    """The numbers in ``columns``, and the cells in ``others``."""
+) -> tuple[NDArray[np.float64], Chunk, Any]:
+    """The numbers in ``columns``, the cells in ``others``, and the groups, less skipped rows."""
     matrices, parts = [], []
     for chunk in table.chunks(progress):
         matrices.append(read_matrix(chunk, columns, remedy))
         parts.append(chunk.select(others))
-        unbanded = [g for g in groups if g.strip() not in bands]
+        unbanded = [g for g in groups if g.strip() not in grouping.bands]
         if len(parts) == 1 and any(chunk.text(g).n_unique() > 8 * MAX_GROUPS for g in unbanded):
             Groups.from_values(chunk.named_values(unbanded))  # refuses before the rest is read
-    return np.concatenate(matrices), Chunk.join(parts)
-
-
-def _grouped(
-    matrix: NDArray[np.float64],
-    rows: Chunk,
-    groups: Sequence[str],
-    bands: Bands,
-    missing_group: str,
-    separately: bool,
-) -> tuple[NDArray[np.float64], Chunk, Any]:
-    """The rows that are not skipped, and their groups."""
+    matrix, rows = np.concatenate(matrices), Chunk.join(parts)
     with rows.restating_errors():
-        values = banded(rows.named_values(groups), bands)
-    if not (skips_missing(missing_group) and groups):
+        values = banded(rows.named_values(groups), grouping.bands)
+    if not (grouping.skips_missing and groups):
         return matrix, rows, values
-    values, lacking = skipping(values, separately)
+    values, lacking = skipping(values, grouping.separately)
     if lacking.any():
         warn_of_skipped(int(lacking.sum()))
     kept = Chunk(rows.table, rows.frame.filter(~lacking), rows.places[~lacking])
@@ -235,10 +214,7 @@ def read_unlabelled(
     features = {name: table.find(name, purpose) for name in like.features or ()}
     id_column = like.id_column and table.find(like.id_column, purpose)
     others = [*groups, *features.values(), *filter(None, [id_column])]
-    matrix, rows = _read(table, columns, others, groups, source.bands, progress)
-    matrix, rows, values = _grouped(
-        matrix, rows, groups, source.bands, source.missing_group, source.separately
-    )
+    matrix, rows, values = _read(table, columns, others, groups, source.grouping, progress)
     with rows.restating_errors(columns):
         return new_rows(
             Schema(Classification(like.classes), None, like.id_column, tuple(features)),
@@ -257,11 +233,11 @@ def calibrate_file(
     unlabelled: FilePath | None = None,
     complete: bool = False,
 ) -> ConformalPredictor:
-    """Calibrate ``predictor``, which takes its classes from the file, and return it.
+    """Calibrate ``predictor`` on ``held_out``, whose classes it takes, and return it.
 
     ``unlabelled`` is a file of further rows; if ``complete``, of all that will be predicted.
     """
-    source = held_out.source
+    source, grouping = held_out.source, held_out.source.grouping
     with collecting(withhold=True) as notes:
         intake = replace(held_out.to_intake(predictor.logits), complete=complete)
         if unlabelled is not None:
@@ -269,14 +245,14 @@ def calibrate_file(
             rows, more = in_shared_groups(intake.rows, more)
             intake = replace(intake, rows=rows, unlabelled=more)
     require(
-        all(cuts == source.bands.get(name) for name, cuts in predictor.bands.items()),
+        all(cuts == grouping.bands.get(name) for name, cuts in predictor.bands.items()),
         "give a file's bands when it is read, as in groups=['age:25,40']",
     )
-    predictor.bands = check_bands(source.bands)
-    if skips_missing(source.missing_group):
-        predictor.missing_group = source.missing_group
+    predictor.bands = check_bands(grouping.bands)
+    if grouping.skips_missing:
+        predictor.missing_group = grouping.missing_group
     require(
-        predictor.keeps_partial_rows or not source.separately,
+        predictor.keeps_partial_rows or not grouping.separately,
         "separately=True is for a predictor that has it too, and needs no group at prediction",
     )
     found = predictor.calibrate_intake(intake, [*source.warnings, *notes])
@@ -286,16 +262,16 @@ def calibrate_file(
 
 def write_held_out(
     path: FilePath,
-    probabilities: Any,
+    probabilities: ArrayLike,
     classes: Sequence[str],
-    labels: Any,
+    labels: ArrayLike,
     groups: Groups | None = None,
-    ids: Any = None,
+    ids: ArrayLike | None = None,
 ) -> None:
     """Write ``id``, ``p_<class>``, ``label`` and the groups, with every digit, atomically.
 
-    ``labels`` are positions in ``classes``. A sensitive column whose name would be mistaken for
-    one of the others is written as ``group_<name>``.
+    ``probabilities`` is ``(rows, classes)``, and ``labels`` ``(rows,)`` are positions in
+    ``classes``. A sensitive column that would be mistaken for another is written ``group_<name>``.
     """
     matrix, positions = as_array(probabilities).astype(np.float64), as_array(labels)
     require(

@@ -188,6 +188,10 @@ def predict_file(
 ) -> SetCounts:
     """Copy a table to ``out`` with the columns ``in_<class>`` and ``set_size`` added.
 
+    ``prefix`` starts the names of the probabilities' columns. ``groups``, ``id_column`` and
+    ``probability`` name columns, where they differ from those of the calibration. ``options`` says
+    how to read, and ``progress`` is told how far.
+
     ``decisions`` adds ``decision``, which is empty for a referral. ``on_bad_row="refer"`` gives a
     row that cannot be predicted the full set, and says why in the column ``reason``.
     """

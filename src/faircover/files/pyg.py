@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from faircover.core.data.columns import first_row
@@ -21,7 +22,7 @@ _READ = {"x", "y", "edge_index", "edge_weight", *(name for names in _MASKS for n
 
 def from_pyg(
     data: Any,
-    groups: Any,
+    groups: str | ArrayLike | Mapping[str, ArrayLike] | Groups,
     *,
     classes: Sequence[str] | None = None,
     name: str = "graph",
@@ -32,6 +33,7 @@ def from_pyg(
     ``groups`` holds each node's sensitive values, or names the attribute of ``data`` that does.
     ``y`` holds class positions, and -1 or NaN for an unlabelled node. The masks are kept for
     ``split="masks"``. ``keep`` lists real features that look as if they numbered the nodes.
+    ``classes`` names the positions in ``y``, and ``name`` the graph in reports.
     """
     x, edges = read_graph(data)
     labels = _labels(_tensor(data, "y"))
@@ -99,7 +101,7 @@ def _unused(data: Any, groups: Any) -> list[str]:
         for key, value in _attributes(data).items()
         if isinstance(value, Tensor)
         and key not in _READ
-        and not any(own is value or (isinstance(own, str) and own == key) for own in given)
+        and not any(group is value or (isinstance(group, str) and group == key) for group in given)
     ]
 
 

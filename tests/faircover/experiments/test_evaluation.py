@@ -51,7 +51,7 @@ def test_shuffled_groups_tell_a_real_gap_from_noise():
     for seed in range(100):
         order = torch.from_numpy(np.random.default_rng(seed + 1).permutation(1500))
         meaningless = replace(ROWS, known_groups=ROWS.groups.take(order))
-        quiet += gaps.figures(RowValues.of(sets, meaningless).tally())["coverage_gap"] <= limit
+        quiet += gaps.figures(RowValues.of(sets, meaningless))["coverage_gap"] <= limit
     assert quiet >= fewest(100, 0.95)
 
 

@@ -62,7 +62,7 @@ def test_without_validation_nodes_some_training_nodes_validate():
     ],
 )
 def test_shares_and_node_numbers(split):
-    sizes = choose_split(NODES, split, 0).to_dict()["split"]
+    sizes = {part: len(nodes) for part, nodes in vars(choose_split(NODES, split, 0).split).items()}
     assert sizes == {"train": 500, "validation": 250, "pool": 250}
 
 
@@ -123,7 +123,7 @@ def test_random_pools_raise_no_alarm_even_with_rare_features():
 def test_the_published_splits(name, sizes, first):
     data = resolve("dataset", name).load()
     chosen = choose_split(data, "published", seed=7)
-    assert list(chosen.to_dict()["split"].values()) == sizes
+    assert list(map(len, vars(chosen.split).values())) == sizes
     assert chosen.split.train[:4].tolist() == first
     assert not chosen.warnings
     assert ("TIME" in [c.name for c in data.encoding.features]) == ("keep_time" in name)

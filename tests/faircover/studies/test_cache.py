@@ -23,7 +23,7 @@ def without_times(found):
 def test_a_second_call_repeats_no_work(quick_study, trainings, tmp_path, monkeypatch):
     first = quick_study(out=tmp_path, seeds=2)
     monkeypatch.delattr(studies, "diagnose")
-    monkeypatch.delattr(studies.Experiment, "evaluate")
+    monkeypatch.delattr(studies.Evaluation, "of")
     again = quick_study(out=tmp_path, seeds=2)
     assert (first.reused, again.to_dict()) == (0, first.to_dict() | {"reused": 1})
     assert "1 of the results were reused" in str(again)
@@ -62,6 +62,8 @@ def test_other_training_terms_retrain(quick_study, trainings, tmp_path, change):
         {"max_calibration": 50},
         {"closeness": 0.2},
         {"positive_labels": [1]},
+        {"separately": True},
+        {"reference_group": "majority"},
         {"metrics": "equal_opportunity"},
     ],
 )

@@ -111,7 +111,7 @@ def evaluation_key(trainings: list[str | None], trial: Trial) -> str | None:
     plugins += [_plugin("metric", metric) for metric in method.metric]
     if None in trainings or None in plugins:
         return None
-    terms = (method.alpha, method.closeness, method.positive_labels)
+    terms = (method.alpha, method.closeness, method.positive_labels, method.pairing.to_dict())
     return _digest(trainings, plugins, terms, asdict(trial.resampling))
 
 

@@ -29,10 +29,10 @@ def diagnose(rows: Rows, score: Score, alpha: float) -> dict[str, Any]:
     edges = np.histogram_bin_edges(finite, BINS)
     groups = {}
     for code, name in enumerate(rows.groups.names):
-        own = scores[rows.groups.codes == code]
+        of_group = scores[rows.groups.codes == code]
         groups[name] = {
-            "counts": np.histogram(own.numpy().clip(edges[0], edges[-1]), edges)[0].tolist(),
-            "quantile": number(conformal_threshold(own, alpha)),
+            "counts": np.histogram(of_group.numpy().clip(edges[0], edges[-1]), edges)[0].tolist(),
+            "quantile": number(conformal_threshold(of_group, alpha)),
         }
     return {
         "edges": edges.tolist(),

@@ -136,11 +136,11 @@ def list_models(entry: DataEntry, objects: Objects) -> list[StudyModel]:
         sweep = {option: shared[option] for option in shared if option in _options(backend)}
         sweep |= {normalize(option): values for option, values in model.sweep.items()}
         models += _swept(model, backend, sweep)
-    for own in models:
+    for swept in models:
         require(
-            own.backend.target_gap in (None, *_TARGETS),
-            f"{own.title} has the target_gap {own.backend.target_gap!r}, which must be a gap of "
-            f"the top label, {' or '.join(_TARGETS)}, or None",
+            swept.backend.target_gap in (None, *_TARGETS),
+            f"{swept.title} has the target_gap {swept.backend.target_gap!r}, which must be a gap "
+            f"of the top label, {' or '.join(_TARGETS)}, or None",
         )
     for option in shared:
         require(
@@ -200,7 +200,13 @@ class Trial:
     def on(self, entry: DataEntry, data: NodeData) -> "Trial":
         score = self.method.score
         score = default_score(len(data.classes), self.enforced) if score is None else score
-        method = replace(self.method, score=score, positive_labels=entry.positive_labels)
+        method = replace(
+            self.method,
+            score=score,
+            positive_labels=entry.positive_labels,
+            separately=entry.separately,
+            reference_group=entry.reference_group if self.method.metric else None,
+        )
         return replace(self, method=method)
 
     def to_dict(self) -> dict[str, Any]:
@@ -219,14 +225,18 @@ class StudyData:
 
     def load(self, trials: Sequence[Trial], seed: int) -> tuple[NodeData, ChosenSplit]:
         """The data and its split, once it is known that they suit every trial."""
-        data = load_data(self.source)
+        data, entry = load_data(self.source), self.entry
         try:
             chosen = choose_split(data, self.split, seed)
+            require(
+                entry.reference_group is None or any(trial.method.metric for trial in trials),
+                "a reference group needs a metric to apply to: add metrics=",
+            )
             for trial in trials:
-                method = trial.on(self.entry, data).method
+                method = trial.on(entry, data).method
                 check_before_training(data, chosen.split, method, trial.resampling)
         except InputError as error:
-            raise InputError(f"{self.entry.title}: {error}") from error
+            raise InputError(f"{entry.title}: {error}") from error
         return data, chosen
 
 

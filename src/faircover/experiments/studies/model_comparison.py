@@ -37,16 +37,16 @@ def gap_change(
     if not 2 <= len(parts) <= MOST_GROUPS or min(part.shape[1] for part in parts) < 2:
         return None
     signs = np.array([a - b for a, b in permutations(np.eye(len(parts)), 2)])
-    own, other = (signs @ np.array([part.mean(axis=1) for part in parts])).T
+    first, other = (signs @ np.array([part.mean(axis=1) for part in parts])).T
     covariances = np.array([np.cov(part) / part.shape[1] for part in parts])
     variances = (
         np.add.outer(abs(signs) @ covariances[:, 0, 0], abs(signs) @ covariances[:, 1, 1])
         - 2 * (signs * covariances[:, 0, 1]) @ signs.T
     )
-    changes = np.subtract.outer(own, other)
+    changes = np.subtract.outer(first, other)
     margins = -ndtri((1 - confidence) / 2 / len(signs)) * np.sqrt(variances.clip(min=0))
     low, high = (changes - margins).min(axis=1).max(), (changes + margins).max(axis=0).min()
-    return {"change": float(own.max() - other.max()), "interval": [float(low), float(high)]}
+    return {"change": float(first.max() - other.max()), "interval": [float(low), float(high)]}
 
 
 def judge_targets(results: Sequence[Result], models: Sequence[StudyModel]) -> None:
@@ -75,16 +75,16 @@ def judge_targets(results: Sequence[Result], models: Sequence[StudyModel]) -> No
 
 
 def _compared(result: Result, reference: Result, key: str) -> dict[str, Any] | None:
-    own, plain = result["point"], reference["point"]
-    if own[key] is None or plain[key] is None:
+    fair, plain = result["point"], reference["point"]
+    if fair[key] is None or plain[key] is None:
         return None
     verdict, seeds = LOWER, result["seeds"]
-    if own[key] >= (1 - _LEAST_FALL) * plain[key]:
+    if fair[key] >= (1 - _LEAST_FALL) * plain[key]:
         verdict = NOT_LOWER
     elif "constant_model" in result["warning_codes"]:
         verdict = CONSTANT
-    elif seeds > 1 and math.hypot(own[f"{key}_sd"], plain[f"{key}_sd"]):
-        figures = [side[name] for side in (own, plain) for name in (key, f"{key}_sd")]
+    elif seeds > 1 and math.hypot(fair[f"{key}_sd"], plain[f"{key}_sd"]):
+        figures = [side[name] for side in (fair, plain) for name in (key, f"{key}_sd")]
         test = ttest_ind_from_stats(
             figures[0], figures[1], seeds, figures[2], figures[3], seeds, False, "less"
         )
@@ -92,7 +92,7 @@ def _compared(result: Result, reference: Result, key: str) -> dict[str, Any] | N
     return {
         "gap": key,
         "against": reference["model"],
-        "value": own[key],
+        "value": fair[key],
         "reference": plain[key],
         "verdict": verdict,
     }

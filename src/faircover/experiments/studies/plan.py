@@ -66,10 +66,12 @@ class _DataKeys(_Table):
     split: Annotated[str | list[float] | None, BeforeValidator(_untupled)] = None
     seeds: Count = 1
     positive_labels: Some[str | int] | None = None
+    separately: bool = False
+    reference_group: dict[str, str | int] | Some[str | int] | None = None
     train_share: float = 0.2
     validation_share: float = 0.1
 
-    def own_split(self) -> Any:
+    def stated_split(self) -> Any:
         """What this table itself says of the split, as ``run`` takes it; None if nothing."""
         if not self.model_fields_set & _SHARES:
             return self.split
@@ -118,10 +120,10 @@ class StudyPlan(_DataKeys, _ProtocolKeys):
 
     def full_datasets(self) -> list[DataEntry]:
         """In each, ``split`` stands for the two shares too."""
-        entries, shared = [], self.own_split()
+        entries, shared = [], self.stated_split()
         for entry in self.datasets:
             keys = self._inherited(entry, _DataKeys)
-            split = entry.own_split() or shared
+            split = entry.stated_split() or shared
             if entry.model_fields_set & _SHARES:  # a share that it does not set is the study's
                 split = [keys["train_share"], keys["validation_share"]]
             entries.append(DataEntry(**keys | {"split": split}))
@@ -148,10 +150,8 @@ def read_plan(file: str | os.PathLike[str] | None, overrides: Mapping[str, Any])
     content: dict[str, Any] = {}
     if file is not None:
         # Checked alone first, so that an override hides none of the file's mistakes.
-        written = {key: overrides[key] for key in overrides.keys() & {"datasets"}} | _read_toml(
-            file
-        )
-        content = _checked(written, f"in {file}").model_dump(exclude_unset=True)
+        required = {key: overrides[key] for key in overrides.keys() & {"datasets"}}
+        content = _checked(required | _read_toml(file), f"in {file}").model_dump(exclude_unset=True)
     # Naming some of the file's data sets picks them, with their own settings.
     known = content.get("datasets", [])
     replaced = overrides.keys() - {"name", "title"}

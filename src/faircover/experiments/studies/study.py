@@ -14,6 +14,7 @@ from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.backend import Backend, Progress, Split, TrainingSettings
 from faircover.core.interfaces.dataset import NodeData
+from faircover.core.rates.pairing import Pairing
 from faircover.core.registry import registry
 from faircover.core.warnings import (
     WarningText,
@@ -23,8 +24,9 @@ from faircover.core.warnings import (
     warning_fields,
     warnings_in,
 )
-from faircover.experiments.experiment import Experiment, Trained, train
-from faircover.experiments.inputs import input_notes
+from faircover.experiments.evaluation import Evaluation
+from faircover.experiments.experiment import Experiment, Trained, each_seed, train
+from faircover.experiments.inputs import describe_data
 from faircover.experiments.resampling import one_of_each_code
 from faircover.experiments.splits import ChosenSplit
 from faircover.experiments.studies import grid
@@ -156,15 +158,13 @@ class DataStudy:
 
     def _description(self) -> dict[str, Any]:
         backends = {model.family: model.backend for model in self.models}
+        pairing = Pairing.of(self.entry.separately, self.entry.reference_group)
         return {
             "title": self.entry.title,
             "name": self.entry.name,
-            "nodes": len(self.data.labels),
-            "edges": self.data.edge_index.shape[1] // 2,
-            **self.chosen.to_dict(),
+            **describe_data(self.data, self.chosen, backends, pairing),
             "group_columns": list(self.data.groups.grouping.columns),
             "seeds": self.entry.seeds,
-            "notes": [*input_notes(self.data, backends), *self.chosen.notes],
             "checksum": self._data_key,
             **warning_fields(self.chosen.warnings),
         }
@@ -172,21 +172,21 @@ class DataStudy:
     def _measure_model(
         self, model: StudyModel, where: dict[str, Any], trials: Sequence[Trial]
     ) -> None:
-        entry, names = self.entry, []
+        entry, split = self.entry, self.chosen.split
 
         def progress(task: str, done: int, total: int) -> None:
             self.settings.progress(f"{entry.title}, {model.title}: {task}", done, total)
 
-        def trainer(
-            data: NodeData, backend: Backend, split: Split, settings: TrainingSettings
-        ) -> Trained:
-            names.append(training_key(self._data_key, backend, settings))
-            compute = partial(_train, data, backend, split, settings)
-            return _trained(self.cache.get("trainings", names[-1], compute), split, settings.seed)
-
-        split, settings = self.chosen.split, replace(self.settings, progress=progress)
-        experiment = Experiment.of(
-            self.data, model.backend, split, settings, entry.seeds, entry.positive_labels, trainer
+        names, trainings = [], []
+        for settings in each_seed(replace(self.settings, progress=progress), entry.seeds):
+            names.append(training_key(self._data_key, model.backend, settings))
+            fit = partial(_train, self.data, model.backend, split, settings)
+            kept = self.cache.get("trainings", names[-1], fit)
+            chances, seconds = torch.from_numpy(kept.array), kept.facts["seconds"]
+            warnings = warnings_in(kept.facts)
+            trainings.append(Trained(chances, split.pool, settings.seed, seconds, warnings))
+        experiment = Experiment(
+            self.data, split, trainings, entry.positive_labels, entry.separately
         )
         diagnosed = set()
         for position, shared in enumerate(trials):
@@ -210,7 +210,7 @@ class DataStudy:
 
     def _change(self, position: int, model: str, measured: Entry) -> dict[str, Any] | None:
         name, reference = self._references.setdefault(position, (model, measured))
-        if name == model:
+        if name == model or self.entry.separately:  # the interval is for disjoint groups
             return None
         covered, groups = measured.array
         change = gap_change(covered, reference.array[0], groups, measured.facts["confidence"])
@@ -234,14 +234,9 @@ def _train(data: NodeData, model: Backend, split: Split, settings: TrainingSetti
     return Entry(trained.probabilities.numpy(), facts)
 
 
-def _trained(entry: Entry, split: Split, seed: int) -> Trained:
-    probabilities, facts = torch.from_numpy(entry.array), entry.facts
-    return Trained(probabilities, split.pool, seed, facts["seconds"], warnings_in(facts))
-
-
 def _evaluate(experiment: Experiment, trial: Trial, progress: Progress) -> Entry:
     """The trial's figures, with each tested row's group and how often it was covered."""
-    evaluation = experiment.evaluate(trial.method, trial.resampling, progress)
+    evaluation = Evaluation.of(experiment.pools, trial.method, trial.resampling, progress)
     facts, means = evaluation.to_dict(), evaluation.means
     predictor, rows = trial.method.predictor(), facts["calibration_rows"]
     facts["guarantee"] = str(predictor.strategy.claim)

@@ -88,7 +88,7 @@ def marked_classes(
             break
         if sizes:
             total = sum(_marks(chunk, c).cast(pl.Float64).to_numpy() for c in found.values())
-            sizes = sizes if (total == numbers_in(chunk, sizes).to_numpy()).all() else None
+            sizes = sizes if np.all(total == numbers_in(chunk, sizes).to_numpy()) else None
     require(
         sizes or not doubtful,
         f"no row of {table.path} has the label {listed(doubtful)}, so "

@@ -132,7 +132,9 @@ class WorkbookReader(CellReader):
         """
         sheet = self._load(self._sheet, "string")
         texts, formulas = sheet.to_polars(), without_result(self.path, self._sheet)
-        uncalculated = [formulas.get(own.absolute_index, []) for own in sheet.available_columns()]
+        uncalculated = [
+            formulas.get(column.absolute_index, []) for column in sheet.available_columns()
+        ]
         numbers = self._load(self._sheet, "float").to_polars()
         truths = self._load(self._sheet, "boolean").to_polars()
         cells, long = [], []
@@ -191,9 +193,9 @@ def without_result(path: Path, sheet: str) -> dict[int, list[int]]:
     with zipfile.ZipFile(path) as archive:
         book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        entry = next(own for own in book.iterfind(".//{*}sheet") if own.get("name") == sheet)
+        entry = next(tag for tag in book.iterfind(".//{*}sheet") if tag.get("name") == sheet)
         link = next(value for key, value in entry.items() if key.endswith("}id"))
-        target = next(own.get("Target", "") for own in links if own.get("Id") == link)
+        target = next(tag.get("Target", "") for tag in links if tag.get("Id") == link)
         content = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
     if not re.search(rb"<(\w+:)?f[\s/>]", content):
         return {}
@@ -210,11 +212,11 @@ def without_result(path: Path, sheet: str) -> dict[int, list[int]]:
                 results[column][row] = result if cell.get("t") == "str" else result or None
         line.clear()
     # XlsxWriter saves 0 for every formula, and asks for them to be calculated on loading.
-    asks = any(own.get("fullCalcOnLoad") in ("1", "true") for own in book.iterfind("{*}calcPr"))
+    asks = any(tag.get("fullCalcOnLoad") in ("1", "true") for tag in book.iterfind("{*}calcPr"))
     found = {}
-    for column, own in results.items():
-        zeros = asks and set(own.values()) <= {"0", None}
-        found[column] = [row for row, result in own.items() if zeros or result is None]
+    for column, cells in results.items():
+        zeros = asks and set(cells.values()) <= {"0", None}
+        found[column] = [row for row, result in cells.items() if zeros or result is None]
     return found
 
 

@@ -67,6 +67,7 @@ class Withholding:
             for result in content["results"]:
                 for name, group in result["groups"].items():
                     group["rows"] = group["labelled_rows"] = content["groups"][name]
+                result["separately"] = content["separately"]
                 self._result(result)
             for item in content["advice"]:
                 item["text"] = self.text(item["text"])
@@ -237,8 +238,10 @@ def _small(content: Content, rows: str) -> set[str]:
     small = {name for name, size in sizes.items() if is_small(size)}
     for attribute in {name.partition("=")[0] for name in sizes if content.get("separately")}:
         family = {name for name in sizes if name.partition("=")[0] == attribute and sizes[name]}
+        # In a result of compare, "rows" are those that calibrate.
+        total = content[rows] if "labelled_rows" in content else sum(map(sizes.__getitem__, family))
         for name in sorted(family, key=lambda name: (sizes[name], name)):
-            if is_small(content[rows] - sum(sizes[shown] for shown in family - small)):
+            if is_small(total - sum(sizes[shown] for shown in family - small)):
                 small.add(name)
     return small
 

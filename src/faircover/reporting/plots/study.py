@@ -87,6 +87,7 @@ def group_coverage(report: StudyReport, **which: str | float | None) -> Figure:
     figure, all_axes = canvas.panels(titles, max(0.5, canvas.ROW_HEIGHT * len(names)))
     columns = next(d["group_columns"] for d in report.datasets if d["title"] == first["dataset"])
     promised = bounds_are_promised(first["claim"], len(columns))
+    promised &= len(columns) == 1 or not first["separately"]  # the bounds are for disjoint groups
     band: dict[str, Any] = {"facecolor": canvas.SHADE if promised else "none", "edgecolor": "0.55"}
     for axes, result in zip(all_axes, results, strict=True):
         axes.use_sticky_edges = False

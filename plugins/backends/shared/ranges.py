@@ -5,12 +5,6 @@ import math
 from faircover.core.errors import require
 
 
-def require_at_least(minimum: int, **options: float) -> None:
-    """Refuses an option that is below ``minimum`` or not finite."""
-    for name, value in options.items():
-        require(minimum <= value < math.inf, f"{name} must be at least {minimum}, got {value}")
-
-
 def require_positive(**options: float) -> None:
     """Refuses an option that is not above 0, or not finite."""
     for name, value in options.items():
