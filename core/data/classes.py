@@ -18,6 +18,7 @@ from faircover.core.data.columns import (
     is_marker,
 )
 from faircover.core.errors import InputError, RowError, require
+from faircover.core.wording import listed
 
 MAX_CLASSES = 10_000
 _BITS = {"false": "0", "true": "1"}
@@ -50,7 +51,7 @@ def check_width(values: Tensor, classes: tuple[str, ...], argument: str) -> None
     if values.shape[1] != len(classes):
         raise InputError(
             f"{argument} has {values.shape[1]} columns, but there are {len(classes)} classes: "
-            + listing(classes)
+            + listed(classes)
         )
 
 
@@ -76,7 +77,7 @@ def label_positions(
                 require(
                     not by_name or by_name == sorted(by_name),
                     f"{argument} are numbers, which may be positions among the columns "
-                    f"{listing(classes)}, or the numbers in those names. Give the classes' names "
+                    f"{listed(classes)}, or the numbers in those names. Give the classes' names "
                     "instead, or put the columns in order",
                 )
         for truth, number in (("True", "1"), ("False", "0")):
@@ -101,8 +102,4 @@ def _unknown(label: str | None, classes: tuple[str, ...]) -> str:
             f"{label!r} is not a class: they are numbered 0 to {len(classes) - 1}. "
             "Leave out unlabelled rows, and name other codings with classes="
         )
-    return f"{label!r} is not one of the classes {listing(classes)}"
-
-
-def listing(classes: tuple[str, ...]) -> str:
-    return ", ".join(classes[:20]) + (", ..." if len(classes) > 20 else "")
+    return f"{label!r} is not one of the classes {listed(classes)}"

@@ -120,13 +120,17 @@ class Rows:
         def pick(values: Tensor | None) -> Tensor | None:
             return None if values is None else values[index]
 
-        features = self.features
+        table, features = self.probabilities, self.features
+        if isinstance(index, Tensor) and _are_positions(index) and table.is_cpu:
+            table = table.index_select(0, index)  # several times faster than indexing
+        else:
+            table = table[index]
         if features is not None:
             where = index if isinstance(index, slice) else index.cpu().numpy()
             features = {name: column[where] for name, column in features.items()}
         return replace(
             self,
-            probabilities=self.probabilities[index],
+            probabilities=table,
             known_labels=pick(self.known_labels),
             known_groups=None if self.known_groups is None else self.known_groups.take(index),
             id_keys=pick(self.id_keys),
@@ -179,3 +183,7 @@ class Rows:
 
     def __len__(self) -> int:
         return self.probabilities.shape[0]
+
+
+def _are_positions(index: Tensor) -> bool:
+    return index.is_cpu and index.dtype == torch.long and bool((index >= 0).all())

@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy
 
 from faircover.plugin_api import Graph, Rows, conformal_threshold, require
 from faircover.plugins.scores.aps import APS
-from faircover.plugins.scores.shared.nonempty import NonemptyOption
+from faircover.plugins.scores.shared.base import NonemptyOption
 
 _FEWEST_ROWS = 30
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from faircover.plugin_api import Rows, require, resolve
-from faircover.plugins.scores.shared.nonempty import NonemptyOption
+from faircover.plugins.scores.shared.base import NonemptyOption
 
 
 @dataclass(kw_only=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from faircover.plugin_api import Rows, Term
-from faircover.plugins.scores.shared.blockwise import BlockwiseScore
+from faircover.plugins.scores.shared.base import BlockwiseScore
 
 
 @dataclass(kw_only=True)

@@ -23,7 +23,7 @@ from .files.held_out import calibrate_file, read_held_out, write_held_out
 from .files.options import ReadOptions
 from .files.predicting import predict_file
 from .files.pyg import from_pyg
-from .inputs.unlabelled import Unlabelled
+from .inputs.assemble import Unlabelled
 from .monitoring.monitor import Monitor
 from .monitoring.report import MonitorReport
 from .plugins.backends.own_module import ModuleBackend

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
@@ -40,15 +40,16 @@ from faircover.core.data.groups import group_columns
 from faircover.core.data.noise import text_keys
 from faircover.core.data.rows import Rows
 from faircover.core.errors import require
+from faircover.core.interfaces.score import Score
+from faircover.core.interfaces.strategy import Strategy
 from faircover.core.rates.criterion import Closeness
 from faircover.core.warnings import WarningText, collecting, issue
-from faircover.inputs.alignment import check_row_order
-from faircover.inputs.arrays import as_id_keys
+from faircover.inputs.arrays import as_id_keys, check_row_order
+from faircover.inputs.assemble import Arguments, Table, Unlabelled
 from faircover.inputs.bands import Bands
-from faircover.inputs.copies import Copies
 from faircover.inputs.fingerprint import Fingerprint, Reuse
-from faircover.inputs.unlabelled import Unlabelled
-from faircover.predictor.conformal import ConformalPredictor
+from faircover.inputs.independence import Copies
+from faircover.predictor.conformal import ConformalPredictor, Metrics, ReferenceGroup
 from faircover.predictor.decisions import warn_unless_monotone
 
 __all__ = ["FairConformalClassifier"]
@@ -70,10 +71,13 @@ _FOR_TRAINING = "estimator__"
 class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Trains any classifier or pipeline on some rows, and calibrates its sets on the others.
 
-    ``calibration_size`` is the share of rows held out, or their number; with ids, that of the ids.
-    With ``prefit``, or a ``FrozenEstimator``, the model is taken as it is, and all rows calibrate.
-    ``conformity_score`` is the score; its default keeps the top label in every set. The other
-    arguments are those of ``ConformalPredictor``, and after ``fit`` that is ``predictor_``.
+    - ``estimator``: has ``predict_proba``; a logistic regression by default.
+    - ``conformity_score``: the score. Its default keeps the top label in every set.
+    - ``calibration_size``: the share of rows held out, or their number; with ids, that of the ids.
+    - ``prefit``: take the model as it is, so that all rows calibrate. A ``FrozenEstimator`` too.
+    - ``random_state``: fixes the split and the sets' random draws.
+
+    The other arguments are those of ``ConformalPredictor``. After ``fit`` that is ``predictor_``.
 
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
@@ -88,21 +92,21 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         alpha: float = 0.1,
-        strategy: Any = "marginal",
-        metric: Any = None,
-        closeness: Any = None,
-        positive_labels: Any = None,
+        strategy: str | Strategy = "marginal",
+        metric: Metrics | None = None,
+        closeness: Closeness | None = None,
+        positive_labels: ArrayLike | None = None,
         *,
-        conformity_score: Any = "lac:nonempty=true",
+        conformity_score: str | Score = "lac:nonempty=true",
         calibration_size: float = 0.3,
         prefit: bool = False,
         separately: bool = False,
-        reference_group: Any = None,
-        bands: Any = None,
+        reference_group: ReferenceGroup | None = None,
+        bands: Bands | None = None,
         missing_group: str = "error",
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.estimator, self.alpha, self.strategy = estimator, alpha, strategy
         self.metric, self.closeness, self.positive_labels = metric, closeness, positive_labels
@@ -112,31 +116,34 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
 
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: ArrayLike,
+        y: ArrayLike,
         *,
-        sensitive_features: Any = None,
-        ids: Any = None,
+        sensitive_features: Table | None = None,
+        ids: Table | None = None,
         unlabelled: tuple[Any, ...] | None = None,
         **fit_params: Any,
     ) -> Self:
-        """``sensitive_features`` is one column or several. ``fit_params`` go to the estimator.
+        """Train on some of the rows, and calibrate on the others.
 
-        Rows with one of the ``ids`` stay on one side of the split. ``unlabelled`` is
-        ``(X, sensitive_features)`` of further rows, then their ids if any. Calibration takes no
-        weights, so unequal ones are refused: ``estimator__sample_weight`` weights the training
-        alone. Rows of weight 0 are left out.
+        - ``X``, ``y``: ``(rows, features)`` as the estimator takes them, and ``(rows,)``.
+        - ``sensitive_features``: one column ``(rows,)``, or several.
+        - ``ids``: ``(rows,)``. Rows with one id stay on one side of the split.
+        - ``unlabelled``: ``(X, sensitive_features)`` of further rows, then their ids if any.
+        - ``fit_params``: go to the estimator. Calibration takes no weights, so unequal ones are
+          refused: ``estimator__sample_weight`` weights the training alone. Rows of weight 0 are
+          left out.
         """
         require(y is not None, "this classifier requires y to be passed, but the target y is None")
         check_row_order(X=X, y=y, sensitive_features=sensitive_features, ids=ids)
-        X, y, _ = indexable(X, column_or_1d(y, warn=True), ids)
-        assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
+        X, labels, _ = indexable(X, column_or_1d(y, warn=True), ids)
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
         groups = None if sensitive_features is None else group_columns(sensitive_features)
         for column in (groups or {}).values():
             require(
-                len(column) == len(y),
-                f"sensitive_features has {len(column)} rows, but y has {len(y)}",
+                len(column) == len(labels),
+                f"sensitive_features has {len(column)} rows, but y has {len(labels)}",
             )
         random = check_random_state(self.random_state)
         settings = {name: getattr(self, name) for name in _SHARED}
@@ -145,33 +152,32 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
             unlabelled is None or len(unlabelled) in (2, 3),
             "unlabelled must be (X, sensitive_features)",
         )
-        rows = np.flatnonzero(_has_weight(self._model, fit_params, len(y)))
+        rows = np.flatnonzero(_has_weight(self._model, fit_params, len(labels)))
         is_fitted = self.prefit or isinstance(self.estimator, FrozenEstimator)
         if is_fitted:
             check_is_fitted(self.estimator)
-        classes = np.asarray(self.estimator.classes_) if is_fitted else np.unique(y[rows])
-        where = " where sample_weight is not 0" * (len(rows) < len(y))
+        classes = np.asarray(self._model.classes_) if is_fitted else np.unique(labels[rows])
+        where = " where sample_weight is not 0" * (len(rows) < len(labels))
         require(len(classes) > 1, f"sets need at least two classes, and y has one class{where}")
 
-        def columns(part: NDArray[Any]) -> dict[str, Any]:
-            return {
-                "labels": y[part],
-                "groups": groups and {name: column[part] for name, column in groups.items()},
-                "ids": None if ids is None else _safe_indexing(ids, part),
-            }
+        def arguments(part: NDArray[Any], scores: NDArray[Any]) -> Arguments:
+            columns = groups and {name: column[part] for name, column in groups.items()}
+            return Arguments(scores, columns, None if ids is None else _safe_indexing(ids, part))
 
-        _check_before_training(settings, classes, unlabelled, **columns(rows))
-        content = _content(X, y)
+        predictor = ConformalPredictor(classes=classes, **settings)
+        undecided = np.full((len(rows), len(classes)), 1 / len(classes))
+        _check_before_training(predictor, arguments(rows, undecided), labels[rows], unlabelled)
+        content = _content(X, labels)
         if is_fitted:
             unused = sorted(set(fit_params) - {"sample_weight"})
             require(not unused, f"a fitted model takes no {', '.join(unused)}")
-            estimator, held_out = self.estimator, rows
+            estimator, held_out = self._model, rows
         else:
             if ids is None:
                 _refuse_copies(content)
             training, held_out = _split(rows, ids, self.calibration_size, random)
             given = {"sensitive_features": sensitive_features, "ids": ids}
-            estimator = self._trained(X, y, training, given, fit_params)
+            estimator = self._trained(X, labels, training, given, fit_params)
             classes = _in_order_of(estimator, classes)
         model = _Model(
             estimator, classes, _asks_for(estimator, "predict_proba", "sensitive_features")
@@ -182,11 +188,11 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
                 model.scores(*unlabelled[:2]), unlabelled[1], ids=(*unlabelled, None)[2]
             )
         scores = model.scores(
-            _safe_indexing(X, held_out), _rows_of(sensitive_features, held_out, len(y))
+            _safe_indexing(X, held_out), _rows_of(sensitive_features, held_out, len(labels))
         )
         predictor = ConformalPredictor(classes=classes, **settings)
         with collecting(withhold=True) as notes:
-            intake = predictor.intake(scores, **columns(held_out), unlabelled=more)
+            intake = predictor.intake(arguments(held_out, scores), labels[held_out], more)
         issue(predictor.calibrate_intake(replace(intake, own_order=True), notes))
         # Only now, so that a failure leaves the last fit whole.
         self.estimator_, self.classes_, self.predictor_ = estimator, classes, predictor
@@ -199,18 +205,20 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         X: Any,
         y: NDArray[Any],
         rows: NDArray[Any],
-        own: dict[str, Any],
+        shared: dict[str, Any],
         params: dict[str, Any],
     ) -> Any:
-        """``own`` are this class's arguments, which the model gets too if it asks for them."""
+        """``shared`` are this class's arguments, which the model gets too if it asks for them."""
         model = clone(self._model)
         require(hasattr(model, "predict_proba"), f"{type(model).__name__} has no predict_proba")
-        own = {name: value for name, value in own.items() if value is not None}
+        shared = {name: value for name, value in shared.items() if value is not None}
         if self.estimator is not None and get_config()["enable_metadata_routing"]:
-            asked = {name: value for name, value in own.items() if _asks_for(model, "fit", name)}
+            asked = {name: value for name, value in shared.items() if _asks_for(model, "fit", name)}
             params = process_routing(self, "fit", **asked, **params).estimator.fit
         else:
-            asked = {name: value for name, value in own.items() if has_fit_parameter(model, name)}
+            asked = {
+                name: value for name, value in shared.items() if has_fit_parameter(model, name)
+            }
             params = asked | {
                 name.removeprefix(_FOR_TRAINING) if _is_for_training(model, name) else name: value
                 for name, value in params.items()
@@ -222,8 +230,7 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
     @property
     def _fitted(self) -> "_Model":
         check_is_fitted(self)
-        # An estimator that an earlier release pickled lacks the attribute.
-        return _Model(self.estimator_, self.classes_, getattr(self, "_reads_groups", False))
+        return _Model(self.estimator_, self.classes_, self._reads_groups)
 
     @property
     def _model(self) -> Any:
@@ -237,18 +244,23 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
     def feature_names_in_(self) -> Any:
         return self.estimator_.feature_names_in_
 
-    def predict(self, X: Any, **params: Any) -> NDArray[Any]:
+    def predict(self, X: ArrayLike, **params: Any) -> NDArray[Any]:
         """The model's own prediction, which ``params`` go to. No promise covers it."""
         if hasattr(self._fitted.estimator, "predict"):
             return np.asarray(self.estimator_.predict(X, **params))
         return np.asarray(self.classes_[self.predict_proba(X, **params).argmax(axis=1)])
 
-    def predict_proba(self, X: Any, **params: Any) -> NDArray[Any]:
+    def predict_proba(self, X: ArrayLike, **params: Any) -> NDArray[Any]:
         """The model's own probabilities; 0 for a class that no training row had."""
         return self._fitted.probabilities(X, **params)
 
     def predict_set(
-        self, X: Any, sensitive_features: Any = None, *, ids: Any = None, on_bad_row: str = "error"
+        self,
+        X: ArrayLike,
+        sensitive_features: Table | None = None,
+        *,
+        ids: Table | None = None,
+        on_bad_row: str = "error",
     ) -> NDArray[np.bool_]:
         """The sets, with columns in the order of ``classes_``.
 
@@ -266,7 +278,12 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         )
 
     def decide(
-        self, X: Any, sensitive_features: Any = None, *, ids: Any = None, on_bad_row: str = "error"
+        self,
+        X: ArrayLike,
+        sensitive_features: Table | None = None,
+        *,
+        ids: Table | None = None,
+        on_bad_row: str = "error",
     ) -> NDArray[np.object_]:
         """Each row's class if its set holds just one, and None where it is referred to a person."""
         sets = self.predict_set(X, sensitive_features, ids=ids, on_bad_row=on_bad_row)
@@ -277,17 +294,17 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
 
     def audit(
         self,
-        X: Any,
-        y: Any,
-        sensitive_features: Any,
+        X: ArrayLike,
+        y: ArrayLike,
+        sensitive_features: Table,
         *,
-        ids: Any = None,
-        metrics: Any = None,
+        ids: Table | None = None,
+        metrics: Metrics | None = None,
         closeness: Closeness | None = None,
-        positive_labels: Any = None,
+        positive_labels: ArrayLike | None = None,
         confidence: float = 0.95,
         separately: bool | None = None,
-        reference_group: Any = None,
+        reference_group: ReferenceGroup | None = None,
         min_coverage: float | None = None,
         max_referral: float | None = None,
         strict: bool = False,
@@ -300,7 +317,7 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         check_row_order(X=X, y=y, sensitive_features=sensitive_features, ids=ids)
         terms = Terms.among(locals())
         report = self.predictor_.audit(scores, y, sensitive_features, ids=ids, **terms)
-        if y is None or not hasattr(self, "_seen") or "reused_rows" in report.warning_codes:
+        if y is None or "reused_rows" in report.warning_codes:
             return report
         reuse = Reuse(self._seen)
         reuse.add(_content(X, y))
@@ -336,11 +353,11 @@ class _Model:
     reads_groups: bool
 
     def probabilities(self, X: Any, **params: Any) -> NDArray[Any]:
-        own = np.asarray(self.estimator.predict_proba(X, **params))
-        if own.shape[1] == len(self.classes):
-            return own
-        table = np.zeros((len(own), len(self.classes)), own.dtype)
-        table[:, np.isin(self.classes, self.estimator.classes_)] = own
+        given = np.asarray(self.estimator.predict_proba(X, **params))
+        if given.shape[1] == len(self.classes):
+            return given
+        table = np.zeros((len(given), len(self.classes)), given.dtype)
+        table[:, np.isin(self.classes, self.estimator.classes_)] = given
         return table
 
     def scores(self, X: Any, groups: Any) -> NDArray[Any]:
@@ -360,12 +377,12 @@ def _content(X: Any, y: Any) -> Rows:
     if table.dtype.kind in "biuf":
         cells = np.ascontiguousarray(table)
         keys = np.fromiter((xxh3_64_intdigest(row.tobytes()) for row in cells), np.uint64)
-        own = torch.from_numpy(keys.view(np.int64))
+        hashes = torch.from_numpy(keys.view(np.int64))
     else:
-        own = text_keys(map(repr, table.tolist()))
+        hashes = text_keys(map(repr, table.tolist()))
     codes, labels = factorize(as_column(y, "y"))
-    own ^= text_keys(map(str, labels))[codes]
-    return Rows(torch.zeros(len(own), 1), ("",), id_keys=own)
+    hashes ^= text_keys(map(str, labels))[codes]
+    return Rows(torch.zeros(len(hashes), 1), ("",), id_keys=hashes)
 
 
 def _refuse_copies(content: Rows) -> None:
@@ -380,10 +397,13 @@ def _refuse_copies(content: Rows) -> None:
 
 def _in_order_of(estimator: Any, classes: NDArray[Any]) -> NDArray[Any]:
     """Sorted ``classes`` in the estimator's own order. Those that it lacks keep their places."""
-    own, ordered = np.asarray(getattr(estimator, "classes_", classes)), classes.copy()
-    known = np.isin(classes, own)
-    require(known.sum() == len(own), f"the estimator's classes_ are not those of y: {own.tolist()}")
-    ordered[known] = own
+    its_classes, ordered = np.asarray(getattr(estimator, "classes_", classes)), classes.copy()
+    known = np.isin(classes, its_classes)
+    require(
+        known.sum() == len(its_classes),
+        f"the estimator's classes_ are not those of y: {its_classes.tolist()}",
+    )
+    ordered[known] = its_classes
     return ordered
 
 
@@ -393,30 +413,29 @@ def _asks_for(estimator: Any, method: str, name: str) -> bool:
 
 
 def _check_before_training(
-    settings: dict[str, Any], classes: Any, unlabelled: Any, labels: Any, groups: Any, ids: Any
+    predictor: ConformalPredictor, given: Arguments, labels: Any, unlabelled: Any
 ) -> None:
     """Refuse now the settings, labels, groups and ids that no model could be calibrated with."""
-    predictor = ConformalPredictor(classes=classes, **settings)
     strategy = predictor.strategy
     require(
-        groups or not (strategy.uses_criterion or predictor.groups_at_prediction),
+        given.groups or not (strategy.uses_criterion or predictor.groups_at_prediction),
         "this strategy or score needs each row's group: pass sensitive_features= to fit",
     )
-
-    def undecided(rows: int) -> NDArray[Any]:
-        return np.full((rows, len(classes)), 1 / len(classes))
-
     more = None
     if unlabelled is not None:
         count = len(next(iter(group_columns(unlabelled[1]).values())))
-        more = Unlabelled(undecided(count), unlabelled[1], ids=(*unlabelled, None)[2])
+        more = Unlabelled(
+            given.probabilities[:1].repeat(count, axis=0), unlabelled[1], ids=(*unlabelled, None)[2]
+        )
     with collecting(withhold=True):
-        rows = predictor.intake(undecided(len(labels)), labels, groups, more, ids=ids).rows
+        rows = predictor.intake(given, labels, more).rows
         if strategy.uses_criterion:
             names = rows.groups.names
             require(len(names) > 1, f"every row is in the group {names[0]!r}; fairness needs two")
             terms = ("closeness", "positive_labels", "separately", "reference_group")
-            auditor = Auditor(classes, metrics=predictor.metrics, **{t: settings[t] for t in terms})
+            auditor = Auditor(
+                rows.classes, metrics=predictor.metrics, **{t: getattr(predictor, t) for t in terms}
+            )
             auditor.update(rows.probabilities > 0, None, rows.groups)
             auditor.report()
 

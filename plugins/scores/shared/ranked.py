@@ -12,11 +12,10 @@ from torch import Tensor
 
 from faircover.core.rates.bounds import Array
 from faircover.plugin_api import Rows, Term
-from faircover.plugins.scores.shared.blockwise import BlockwiseScore
-from faircover.plugins.scores.shared.nonempty import ranked_above
-from faircover.plugins.scores.shared.partial_sort import ahead_of, largest, top_entries
+from faircover.plugins.scores.shared.base import BlockwiseScore, ranked_above
 
 _FIRST_RANKS = 32
+_NETWORK_COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -86,11 +85,11 @@ class RankedScore(BlockwiseScore):
         if not rows.probabilities.is_cpu:
             return self._scores(rows, self._draws(rows)).gather(1, rows.labels[:, None])[:, 0]
         table = rows.probabilities.numpy()
-        own, rival_rows, rivals = ahead_of(table, rows.labels.numpy())
+        true, rival_rows, rivals = _ahead_of(table, rows.labels.numpy())
         above = np.bincount(rival_rows, exact(rivals), len(table))
         rank = np.bincount(rival_rows, minlength=len(table)) + 1.0
         top = exact(table.max(axis=1)) if self.uses_top else None
-        scores = self.at(Place(exact(own), above, rank, top, self._draws(rows).numpy()))
+        scores = self.at(Place(exact(true), above, rank, top, self._draws(rows).numpy()))
         if self.nonempty:
             scores[rank == 1] = -math.inf
         return torch.from_numpy(scores)
@@ -104,7 +103,7 @@ class RankedScore(BlockwiseScore):
         table, noise = rows.probabilities.numpy(), self._noise(rows).numpy()
         limits = np.broadcast_to(thresholds.numpy().ravel(), len(table))
         sizes, lowest, tied = self._cut(table, noise, limits, _FIRST_RANKS)
-        return torch.from_numpy(top_entries(table, sizes, lowest, np.flatnonzero(tied)))
+        return torch.from_numpy(_top_entries(table, sizes, lowest, np.flatnonzero(tied)))
 
     def _one_row(self, rows: Rows) -> Array:
         """Its scores ``(1, classes)``, in as few calls as can be."""
@@ -123,7 +122,7 @@ class RankedScore(BlockwiseScore):
         self, table: Array, noise: Array, limits: Array, ranks: int
     ) -> tuple[Array, Array, Array]:
         """Each set's size, its lowest probability, and whether the next label ties with that."""
-        ordered = largest(table, ranks)
+        ordered = _largest(table, ranks)
         sizes = self._count(exact(ordered), noise, limits)
         following = sizes * len(table) + np.arange(len(table))
         lowest = ordered.take(following - len(table))
@@ -142,11 +141,11 @@ class RankedScore(BlockwiseScore):
             sizes: Array = (self.at(place) <= limits).sum(axis=0)
         else:
             above, counted = np.zeros_like(noise), np.zeros(len(noise), np.int16)
-            for step, own in enumerate(mass):
+            for step, at_rank in enumerate(mass):
                 counted += (
-                    self.at(Place(own, above, np.float64(step + 1), mass[0], noise)) <= limits
+                    self.at(Place(at_rank, above, np.float64(step + 1), mass[0], noise)) <= limits
                 )
-                above += own
+                above += at_rank
             sizes = counted.astype(np.int64)
         return sizes.clip(min=1) if self.nonempty else sizes
 
@@ -160,3 +159,46 @@ class RankedScore(BlockwiseScore):
         if self.randomized:
             return rows.noise()
         return rows.probabilities.new_ones(len(rows), dtype=torch.float64)
+
+
+def _largest(table: Array, count: int) -> Array:
+    """Each row's ``count`` largest values in falling order, transposed to one row a rank."""
+    columns = table.shape[1]
+    if columns <= _NETWORK_COLUMNS:
+        # An insertion sort of all rows at once beats one call for each short row.
+        ranks, spare = list(table.T.copy()), np.empty(len(table), table.dtype)
+        for end in range(1, columns):
+            for i in range(end, 0, -1):
+                np.minimum(ranks[i - 1], ranks[i], out=spare)
+                np.maximum(ranks[i - 1], ranks[i], out=ranks[i - 1])
+                ranks[i], spare = spare, ranks[i]
+        return np.stack(ranks[:count])
+    if 8 * count < columns:
+        table = np.partition(table, -count, axis=1)[:, -count:]
+    return np.sort(table, axis=1)[:, : -count - 1 : -1].T.copy()
+
+
+def _ahead_of(table: Array, labels: Array) -> tuple[Array, Array, Array]:
+    """Each label's own value, then the row and the value of every entry ranked above one."""
+    true_cells = np.arange(0, table.size, table.shape[1]) + labels
+    true = table.take(true_cells)
+    rivals = table >= true[:, None]
+    rivals.put(true_cells, False)
+    cells = np.flatnonzero(rivals)
+    rows, values = cells // table.shape[1], table.take(cells)
+    tied = np.flatnonzero(values == true.take(rows))
+    behind = tied[cells[tied] > true_cells[rows[tied]]]
+    return true, np.delete(rows, behind), np.delete(values, behind)
+
+
+def _top_entries(table: Array, sizes: Array, lowest: Array, tied: Array) -> Array:
+    """A mask of each row's ``sizes`` top entries, the last of which has the value ``lowest``.
+
+    In the rows ``tied`` more entries have that value, and the first columns win.
+    """
+    mask: Array = table >= lowest[:, None]
+    if len(tied):
+        equal = table[tied] == lowest[tied, None]
+        room = sizes[tied] - (mask[tied] & ~equal).sum(axis=1)
+        mask[tied] &= ~equal | (equal.cumsum(axis=1) <= room[:, None])
+    return mask

@@ -30,15 +30,20 @@ from faircover.core.rates.criterion import Closeness, limits_of
 from faircover.core.rates.limit import Limit
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText, collecting, first_few, warn
-from faircover.inputs.alignment import check_row_order
-from faircover.inputs.arrays import as_id_keys, as_matrix, as_sets
+from faircover.inputs.arrays import as_id_keys, as_matrix, as_sets, check_row_order
 from faircover.inputs.bands import Bands, banded
 from faircover.inputs.classes import class_names, column_classes, order_columns
-from faircover.inputs.copies import Copies, Keys, set_keys
 from faircover.inputs.fingerprint import Fingerprint, Reuse
 from faircover.inputs.group_options import GroupValues, Reference
 from faircover.inputs.groups import restated, skipping
-from faircover.inputs.independence import content_keys, one_row_each, one_row_each_note
+from faircover.inputs.independence import (
+    Copies,
+    Keys,
+    content_keys,
+    one_row_each,
+    one_row_each_note,
+    set_keys,
+)
 
 
 class Auditor:

@@ -28,7 +28,7 @@ from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.formats.suffixes import open_table
 from faircover.files.formats.writing import write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
-from faircover.inputs.assemble import in_shared_groups, labelled_rows, new_rows
+from faircover.inputs.assemble import Arguments, in_shared_groups, labelled_rows, new_rows
 from faircover.inputs.bands import banded, check_bands
 from faircover.inputs.classes import two_classes
 from faircover.inputs.group_options import GroupOptions
@@ -216,15 +216,11 @@ def read_unlabelled(
     others = [*groups, *features.values(), *filter(None, [id_column])]
     matrix, rows, values = _read(table, columns, others, groups, source.grouping, progress)
     with rows.restating_errors(columns):
-        return new_rows(
-            Schema(Classification(like.classes), None, like.id_column, tuple(features)),
-            matrix,
-            values,
-            named_classes=True,
-            logits=logits,
-            ids=rows.values(id_column) if id_column else None,
-            features={name: read_feature(rows, c).to_numpy() for name, c in features.items()},
-        )
+        ids = rows.values(id_column) if id_column else None
+        further = {name: read_feature(rows, c).to_numpy() for name, c in features.items()}
+        schema = Schema(Classification(like.classes), None, like.id_column, tuple(features))
+        given = Arguments(matrix, values, ids, further)
+        return new_rows(schema, given, named_classes=True, logits=logits)
 
 
 def calibrate_file(

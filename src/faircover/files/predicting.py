@@ -28,13 +28,14 @@ from faircover.files.formats.reader import Chunk, TableReader
 from faircover.files.formats.suffixes import open_table
 from faircover.files.formats.writing import write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
+from faircover.inputs.assemble import Arguments
 from faircover.inputs.classes import NamedColumns
 from faircover.inputs.groups import matched_columns
 from faircover.inputs.misreading import check_score_name
 from faircover.inputs.schema import Schema
-from faircover.predictor.bad_rows import Served, refers_bad_rows, warn_of_bad_rows
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.decisions import decisions_of, warn_unless_monotone
+from faircover.predictor.prediction import Served, refers_bad_rows, sets_to_audit, warn_of_bad_rows
 
 DECISION_COLUMN, REASON_COLUMN = "decision", "reason"
 
@@ -119,7 +120,8 @@ class TablePredictor:
 
     def sets_to_audit(self, auditor: Auditor, chunk: Chunk) -> tuple[NDArray[np.bool_], Rows]:
         with chunk.restating_errors(self._probabilities):
-            sets, rows = self._predictor.sets_to_audit(auditor, **self.arguments(chunk))
+            given = Arguments(**self.arguments(chunk))
+            sets, rows = sets_to_audit(self._predictor.calibration_, auditor, given)
         return sets.numpy(), rows
 
 

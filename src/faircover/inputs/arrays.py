@@ -1,7 +1,8 @@
 """Checks on the arrays that users pass, which turn them into tensors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -165,9 +166,13 @@ def as_id_keys(ids: Any) -> Tensor:
     return text_keys(filter(None, texts))
 
 
+def has_names(table: Any) -> bool:
+    return isinstance(table, Mapping) or hasattr(table, "columns")
+
+
 def as_features(features: Any) -> dict[str, NDArray[Any]]:
     """Further columns by name. The strategy that uses them decides what they may hold."""
-    if isinstance(features, Mapping) or hasattr(features, "columns"):
+    if has_names(features):
         names = getattr(features, "columns", features)
         return {str(name): as_column(features[name], f"features[{name!r}]") for name in names}
     array = as_array(features)
@@ -180,10 +185,11 @@ def as_node_features(values: Any, nodes: int) -> Tensor:
     """Float32 ``(nodes, features)``. A sparse matrix, of torch or of SciPy, becomes sparse CSR."""
     if hasattr(values, "tocsr"):
         csr = values.tocsr()
-        parts = csr.indptr.astype(np.int64), csr.indices.astype(np.int64), csr.data
+        starts, columns = torch.tensor(csr.indptr).long(), torch.tensor(csr.indices).long()
+        entries = torch.tensor(csr.data)
         values = torch.sparse_csr_tensor(
-            *map(torch.tensor, parts), csr.shape, check_invariants=False
-        )  # type: ignore[arg-type]
+            starts, columns, entries, csr.shape, check_invariants=False
+        )
     try:
         x = as_numbers(values, "node_features").float()
     except InputError as error:
@@ -215,3 +221,30 @@ def as_node_numbers(values: Any, argument: str, nodes: int) -> Tensor:
             "With a graph, pass every node's probabilities"
         )
     return torch.from_numpy(array.astype(np.int64))
+
+
+def check_row_order(**arguments: Any) -> None:
+    """Rows are matched by position. Refuse pandas objects whose indexes say otherwise.
+
+    A fresh index 0 to n - 1 that shares only some labels with the other is a sample's new one.
+    """
+    for (name, index), (other_name, other) in combinations(_indexes(arguments), 2):
+        if len(index) != len(other) or index.equals(other):
+            continue
+        fresh = any(np.array_equal(i, np.arange(len(i))) for i in (index, other))
+        shared = index.isin(other)
+        if not (shared.all() and other.isin(index).all()) and (fresh or not shared.any()):
+            continue
+        raise InputError(
+            f"the indexes of {name} and {other_name} hold the same labels in other positions, so "
+            "their rows can be matched in two ways. Put them in one order, as with .loc[index], "
+            "or pass plain arrays if they are in one order already"
+        )
+
+
+def _indexes(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in arguments.items():
+        if isinstance(value, Mapping):
+            yield from _indexes({f"{name}[{key!r}]": column for key, column in value.items()})
+        elif hasattr(getattr(value, "index", None), "isin"):
+            yield name, value.index

@@ -1,22 +1,21 @@
 """Puts the arguments of ``calibrate`` and ``predict`` together as ``Rows``."""
 
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from faircover.core.data.classes import check_width, numbered_classes
-from faircover.core.data.columns import as_column
-from faircover.core.data.groups import Grouping, Groups, group_columns
+from faircover.core.data.columns import as_array, as_column
+from faircover.core.data.groups import Groups, group_columns
 from faircover.core.data.rows import Graph, Rows
 from faircover.core.data.task import Classification
 from faircover.core.errors import InputError, require
 from faircover.core.wording import listed
-from faircover.inputs.alignment import check_row_order
 from faircover.inputs.arrays import (
     as_features,
     as_id_keys,
@@ -25,6 +24,8 @@ from faircover.inputs.arrays import (
     as_node_numbers,
     as_numbers,
     as_probabilities,
+    check_row_order,
+    has_names,
     is_one_score,
 )
 from faircover.inputs.classes import column_classes, column_order, reordered, two_classes
@@ -32,6 +33,68 @@ from faircover.inputs.groups import in_known_groups, matched_columns
 from faircover.inputs.misreading import check_logits, check_score_name, check_unnamed
 from faircover.inputs.schema import Columns, Schema
 from faircover.inputs.ties import match_precision
+
+Table = ArrayLike | Mapping[str, ArrayLike]
+"""One column or several: an array, a tensor, a list, a data frame, or columns by name."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unlabelled:
+    """Further calibration rows, with a group but no label, from the same population.
+
+    ``complete`` says that they are all the rows that will ever be predicted. Their gap is then
+    counted, not tested, and no other row gets a promise. They need ``ids`` and ``features`` if
+    the labelled rows have them. On a graph, ``nodes`` picks them from every node's probabilities.
+    """
+
+    probabilities: ArrayLike
+    groups: Table | Groups | None
+    _: KW_ONLY
+    ids: Table | None = None
+    features: Table | None = None
+    nodes: ArrayLike | None = None
+    complete: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Arguments:
+    """What ``calibrate`` and ``predict`` are told of their rows, as given and unchecked."""
+
+    probabilities: Any
+    groups: Any = None
+    ids: Any = None
+    features: Any = None
+    edge_index: Any = None
+    nodes: Any = None
+    node_features: Any = None
+
+    def take(self, rows: NDArray[np.int64]) -> Self:
+        """Some rows of a table, each argument in a form that is read as the whole was."""
+
+        def some(columns: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+            return {name: column[rows] for name, column in columns.items()}
+
+        table, groups, ids, features = self.probabilities, self.groups, self.ids, self.features
+        if len(rows) == len(table):
+            return self
+        table = as_array(table) if isinstance(table, list | tuple) else table
+        if ids is not None:
+            ids = (
+                some(group_columns(ids))
+                if isinstance(ids, Mapping)
+                else as_column(ids, "ids")[rows]
+            )
+        if features is not None:
+            features = (
+                some(as_features(features)) if has_names(features) else as_array(features)[rows]
+            )
+        return replace(
+            self,
+            probabilities=getattr(table, "iloc", table)[rows],
+            groups=None if groups is None else some(group_columns(groups)),
+            ids=ids,
+            features=features,
+        )
 
 
 class RowPicker:
@@ -68,19 +131,9 @@ class RowPicker:
             return groups
         return {name: self.pick(c, "groups") for name, c in group_columns(groups).items()}
 
-    def groups(self, groups: Any, known: Grouping | None = None) -> Groups:
-        if not (isinstance(groups, Groups) and len(groups) == self.count):
-            groups = self.group_values(groups)
-        coded = Groups.from_values(groups) if known is None else in_known_groups(groups, known)
-        return coded.to(self.every.device)
-
-    def ids(self, ids: Any) -> Tensor:
-        keys: Tensor = self.pick(as_id_keys(ids), "ids")
-        return keys.to(self.every.device)
-
-    def features(self, features: Any, known: tuple[str, ...] = ()) -> Mapping[str, Any]:
+    def features(self, features: Any, known: tuple[str, ...]) -> Mapping[str, Any]:
         columns = as_features(features)
-        if known and not (isinstance(features, Mapping) or hasattr(features, "columns")):
+        if known and not has_names(features):
             require(
                 len(columns) == len(known),
                 f"features has {len(columns)} columns, but calibration had {len(known)}",
@@ -90,25 +143,43 @@ class RowPicker:
         require(not missing, f"features lacks {', '.join(missing)}, which calibration used")
         return {name: self.pick(columns[name], "features") for name in known or columns}
 
-    def rows(
-        self, classes: tuple[str, ...], seed: int, edge_index: Any, node_features: Any, **parts: Any
-    ) -> Rows:
-        device = self.every.device
+    def rows(self, given: Arguments, schema: Schema, seed: int, labels: Any = None) -> Rows:
+        """Reads the arguments that are not None. New rows must have the groups of ``schema``."""
+        device, groups = self.every.device, given.groups
         nodes = None if self.nodes is None else self.nodes.to(device)
-        probabilities = self.every if nodes is None else self.every[nodes]
-        if edge_index is None:
-            require(node_features is None, "node_features= needs the graph too: pass edge_index=")
-            return Rows(probabilities, classes, seed, **parts)
-        edges = as_node_numbers(edge_index, "edge_index", len(self.every))
+        if labels is not None:
+            labels = schema.task.read_labels(self.labels(labels)).to(device)
+        if groups is not None:
+            if not (isinstance(groups, Groups) and len(groups) == self.count):
+                groups = self.group_values(groups)
+            known = schema.grouping
+            groups = in_known_groups(groups, known) if known else Groups.from_values(groups)
+            groups = groups.to(device)
+        keys = None if given.ids is None else self.pick(as_id_keys(given.ids), "ids").to(device)
+        features = given.features
+        if features is not None:
+            features = self.features(features, schema.feature_columns)
+        table, graph = self.every if nodes is None else self.every[nodes], self._graph(given)
+        if graph is None:
+            nodes = None
+        elif nodes is None:
+            nodes = torch.arange(self.count, device=device)
+        return Rows(
+            table, schema.classes, seed, labels, groups, keys, features, graph, nodes, schema.task
+        )
+
+    def _graph(self, given: Arguments) -> Graph | None:
+        x, count, device = given.node_features, len(self.every), self.every.device
+        if given.edge_index is None:
+            require(x is None, "node_features= needs the graph too: pass edge_index=")
+            return None
+        edges = as_node_numbers(given.edge_index, "edge_index", count)
         require(
             edges.dim() == 2 and len(edges) == 2,
             f"edge_index must have shape (2, edges), not {tuple(edges.shape)}",
         )
-        if nodes is None:
-            nodes = torch.arange(self.count, device=device)
-        x = None if node_features is None else as_node_features(node_features, len(self.every))
-        graph = Graph(self.every, edges.to(device), x if x is None else x.to(device))
-        return Rows(probabilities, classes, seed, graph=graph, nodes=nodes, **parts)
+        x = None if x is None else as_node_features(x, count).to(device)
+        return Graph(self.every, edges.to(device), x)
 
 
 def read_columns(
@@ -143,49 +214,42 @@ def labelled_rows(
     classes: tuple[str, ...] | None = None,
     logits: bool = False,
     seed: int = 0,
-    ids: Any = None,
-    features: Any = None,
-    edge_index: Any = None,
-    nodes: Any = None,
-    node_features: Any = None,
+    **further: Any,
 ) -> Rows:
-    """Check the arguments of a calibration."""
+    """Check the arguments of a calibration. The ``further`` ones are those of ``Arguments``."""
+    given = Arguments(probabilities, groups, **further)
+    return read_labelled(given, labels, layout_of(given, labels, classes), logits, seed)
+
+
+def layout_of(
+    given: Arguments, labels: Any, classes: tuple[str, ...] | None, positive_class: Any = None
+) -> Schema:
+    """The task and the columns of a calibration, once its arguments are known to line up."""
     check_row_order(
-        probabilities=probabilities, labels=labels, groups=groups, ids=ids, features=features
+        probabilities=given.probabilities,
+        labels=labels,
+        groups=given.groups,
+        ids=given.ids,
+        features=given.features,
     )
     require(labels is not None, "calibration needs true labels; pass further rows as unlabelled=")
-    classes, columns = read_columns(probabilities, labels, classes)
-    picker = RowPicker(_in_class_order(probabilities, columns.order, logits), nodes)
-    return picker.rows(
-        classes,
-        seed,
-        edge_index,
-        node_features,
-        known_labels=Classification(classes)
-        .read_labels(picker.labels(labels))
-        .to(picker.every.device),
-        known_groups=None if groups is None else picker.groups(groups),
-        id_keys=None if ids is None else picker.ids(ids),
-        features=None if features is None else picker.features(features),
-    )
+    classes, columns = read_columns(given.probabilities, labels, classes, positive_class)
+    return Schema(Classification(classes), columns=columns)
+
+
+def read_labelled(
+    given: Arguments, labels: Any, layout: Schema, logits: bool, seed: int = 0
+) -> Rows:
+    probabilities = _in_class_order(given.probabilities, layout.columns.order, logits)
+    return RowPicker(probabilities, given.nodes).rows(given, layout, seed, labels)
 
 
 def new_rows(
-    schema: Schema,
-    probabilities: Any,
-    groups: Any,
-    *,
-    named_classes: bool,
-    logits: bool,
-    seed: int = 0,
-    ids: Any = None,
-    features: Any = None,
-    edge_index: Any = None,
-    nodes: Any = None,
-    node_features: Any = None,
+    schema: Schema, given: Arguments, *, named_classes: bool, logits: bool, seed: int = 0
 ) -> Rows:
     """Check the arguments of a prediction. Ids and features count only if calibration had them."""
-    check_row_order(probabilities=probabilities, groups=groups, ids=ids, features=features)
+    probabilities, ids, features = given.probabilities, given.ids, given.features
+    check_row_order(probabilities=probabilities, groups=given.groups, ids=ids, features=features)
     numbers = as_numbers(probabilities, "probabilities")
     order = None
     if is_one_score(numbers):
@@ -199,21 +263,17 @@ def new_rows(
     matrix = _in_class_order(numbers, order, logits, schema.columns)
     if order is None and schema.columns.order and not is_one_score(numbers):
         check_unnamed(matrix, schema.columns, schema.classes, named_classes)
-    matrix = match_precision(matrix, schema.tied_precision)
-    picker = RowPicker(matrix, nodes)
-    parts: dict[str, Any] = {}
-    if groups is not None:
-        parts["known_groups"] = picker.groups(groups, schema.grouping)
-    if schema.id_column is not None:
-        require(ids is not None, "this predictor was calibrated with ids, so it needs ids=")
-        parts["id_keys"] = picker.ids(ids)
-    if schema.feature_columns:
-        require(
-            features is not None,
-            f"this predictor needs features= with {', '.join(schema.feature_columns)}",
-        )
-        parts["features"] = picker.features(features, schema.feature_columns)
-    return picker.rows(schema.classes, seed, edge_index, node_features, **parts)
+    picker = RowPicker(match_precision(matrix, schema.tied_precision), given.nodes)
+    needs_ids, needed = schema.id_column is not None, schema.feature_columns
+    require(
+        ids is not None or not needs_ids, "this predictor was calibrated with ids, so it needs ids="
+    )
+    require(
+        features is not None or not needed,
+        f"this predictor needs features= with {', '.join(needed)}",
+    )
+    given = replace(given, ids=ids if needs_ids else None, features=features if needed else None)
+    return picker.rows(given, schema, seed)
 
 
 def in_shared_groups(first: Rows, second: Rows) -> tuple[Rows, Rows]:

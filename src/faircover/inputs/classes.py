@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faircover.core.data.classes import check_width, listing, match_loosely, numbered_classes
+from faircover.core.data.classes import check_width, match_loosely, numbered_classes
 from faircover.core.data.columns import as_column, as_text, factorize, fold, missing_markers
 from faircover.core.errors import InputError, require
+from faircover.core.wording import listed
 
 _USUAL_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y"))
 
@@ -69,8 +70,8 @@ def column_order(table: Any, classes: tuple[str, ...], argument: str) -> list[in
         numbered = numbered_classes(len(classes))
         require(
             not hasattr(table, "columns") or classes == numbered or set(classes) != set(numbered),
-            f"the columns of {argument} are numbered {listing(numbered)}, and the classes are "
-            f"{listing(classes)}. If the numbers name classes, turn them into text; if they are "
+            f"the columns of {argument} are numbered {listed(numbered)}, and the classes are "
+            f"{listed(classes)}. If the numbers name classes, turn them into text; if they are "
             "positions, pass a plain array",
         )
         return None
@@ -79,7 +80,7 @@ def column_order(table: Any, classes: tuple[str, ...], argument: str) -> list[in
         require(
             not missing,
             f"{argument} has no column for the class {''.join(missing[:1])!r}; it has "
-            + listing(found),
+            + listed(found),
         )
     if set(found) == set(classes):
         position = {name: column for column, name in enumerate(found)}
@@ -110,7 +111,7 @@ def two_classes(labels: Any, positive_class: Any = None) -> tuple[str, ...]:
             return others[0], names.get(fold(positive), positive)
         raise InputError(
             f"one score serves two classes, so beside {positive!r} the labels must hold one "
-            f"other value, but they hold {listing(tuple(names.values()))}"
+            f"other value, but they hold {listed(tuple(names.values()))}"
         )
     for pair in _USUAL_PAIRS:
         if names.keys() <= set(pair):
@@ -122,6 +123,6 @@ def two_classes(labels: Any, positive_class: Any = None) -> tuple[str, ...]:
         " values. Give a column for each class",
     )
     raise InputError(
-        f"cannot tell which of {listing(tuple(names.values()))} the score is the probability of. "
+        f"cannot tell which of {listed(tuple(names.values()))} the score is the probability of. "
         "Name it with positive_class="
     )

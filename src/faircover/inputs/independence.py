@@ -1,46 +1,140 @@
 """Makes calibration rows independent draws from one population, or refuses them."""
 
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.special import chdtrc, kolmogorov
 from torch import Tensor
 
-from faircover.core.data.noise import probability_keys
+from faircover.core.data.noise import mixed, probability_keys
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import WarningText, issue, warn
-from faircover.inputs.copies import Copies
 from faircover.inputs.fingerprint import Fingerprint
 
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 8192, 2**20
 _FALSE_REFUSAL, _CLEAR_DIFFERENCE = 1e-4, 0.03
 _SPREAD_ERRORS = 4
 _COLUMNS_COMPARED, _NEARLY_ALL, _FEWEST_EXPECTED = 20, 0.9, 20
+Keys = NDArray[np.int64]
+
+_MOST_KEPT, _BLOCK = 2**14, 2**16
+# A sample drawn with replacement, as large as its source, has 37% of repeats and an effect of 2.
+_REPEATED_SHARE, _DESIGN_EFFECT = 0.45, 2.5
+_PURE_SHARE, _SURPRISE, _FEWEST_COPIED = 0.95, 15.0, 10
+# So many counts have a common divisor by chance once in 30,000 times.
+_FEWEST_COUNTS, _MOST_ORIGINALS = 16, 4
 
 
-def _sample_size(rows: Rows) -> int:
-    return max(1000, min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // rows.probabilities.shape[1]))
+@dataclass(frozen=True)
+class Samples:
+    """Some thousands of the ``rows``. Several checks read each sample, which is drawn once."""
+
+    rows: Rows
+
+    @property
+    def _size(self) -> int:
+        return max(1000, min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // self.rows.probabilities.shape[1]))
+
+    @cached_property
+    def random(self) -> Rows:
+        """Each row is as likely as any other."""
+        if len(self.rows) <= self._size:
+            return self.rows
+        picked = np.random.default_rng(0).choice(len(self.rows), self._size, replace=False)
+        return _taken(self.rows, picked)
+
+    @cached_property
+    def with_copies(self) -> Rows:
+        """Picked by their values, so that equal rows are picked together."""
+        rows, most = self.rows, self._size
+        if len(rows) <= most:
+            return rows
+        hashes = _true_chances(rows).astype(np.float32).view(np.uint32) * np.uint32(0x9E3779B1)
+        picked = np.flatnonzero(hashes <= np.uint32(2**32 * most // len(rows)))
+        # A forest's few values are picked whole or not at all, and say nothing of the others.
+        return _taken(rows, picked) if most / 2 <= len(picked) <= 2 * most else self.random
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint.of_calibration(self.with_copies, self.rows)
 
 
-def random_sample(rows: Rows) -> Rows:
-    """Some thousands of rows, each as likely as any other."""
-    if len(rows) <= (most := _sample_size(rows)):
-        return rows
-    picked = np.random.default_rng(0).choice(len(rows), most, replace=False)
-    return rows.take(torch.from_numpy(picked).to(rows.probabilities.device))
+def _taken(rows: Rows, index: NDArray[Any]) -> Rows:
+    return rows.take(torch.from_numpy(index).to(rows.probabilities.device))
 
 
-def sample_with_copies(rows: Rows) -> Rows:
-    """Some thousands of rows, picked by their values, so that equal rows are picked together."""
-    if len(rows) <= (most := _sample_size(rows)):
-        return rows
-    mixed = _true_chances(rows).astype(np.float32).view(np.uint32) * np.uint32(0x9E3779B1)
-    picked = np.flatnonzero(mixed <= np.uint32(2**32 * most // len(rows)))
-    # A forest's few values are picked whole or not at all, and say nothing of the others.
-    if not most / 2 <= len(picked) <= 2 * most:
-        return random_sample(rows)
-    return rows.take(torch.from_numpy(picked).to(rows.probabilities.device))
+class Copies:
+    """Finds conclusive evidence that rows without ids are copies of each other.
+
+    It counts equal rows batch by batch. Of very many it keeps a sample, picked by their keys.
+    """
+
+    def __init__(self) -> None:
+        self._rows = np.empty((0, 2), np.uint64)
+        self._counts: NDArray[Any] = np.empty(0)
+        self._chances = np.empty(0)
+        self._highest = np.uint64(2**64 - 1)
+
+    def add(self, keys: Keys, kinds: Keys, chances: NDArray[np.floating] | None = None) -> None:
+        """``kinds`` stands for a row's label and group, and ``keys`` for the rest of it.
+
+        ``chances`` are the model's probabilities of the true labels, if they are known.
+        """
+        for start in range(0, len(keys), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            self._add(keys[block], kinds[block], None if chances is None else chances[block])
+
+    def _add(self, keys: Keys, kinds: Keys, chances: NDArray[np.floating] | None) -> None:
+        hashes = mixed(keys.view(np.uint64))
+        kept = np.flatnonzero(hashes <= self._highest)
+        new = hashes[kept] ^ kinds[kept].view(np.uint64)
+        # Sorting values is several times faster than sorting their places.
+        distinct, counts = np.unique(new, return_counts=True)
+        order = np.empty(len(distinct), np.int64)
+        order[distinct.searchsorted(new)] = kept
+        rows = np.concatenate([self._rows, np.column_stack([hashes[order], distinct])])
+        _, first, codes = np.unique(rows[:, 1], True, True)
+        new_chances = np.ones(len(order)) if chances is None else chances[order]
+        self._counts = np.bincount(codes, np.append(self._counts, counts))
+        self._rows, self._chances = rows[first], np.append(self._chances, new_chances)[first]
+        if len(first) > _MOST_KEPT:
+            self._highest = np.partition(self._rows[:, 0], _MOST_KEPT // 2)[_MOST_KEPT // 2]
+            inside = self._rows[:, 0] <= self._highest
+            self._rows, self._counts = self._rows[inside], self._counts[inside]
+            self._chances = self._chances[inside]
+
+    def share_their_labels(self) -> bool:
+        """Copies share their label and group too, where rows in one leaf of a tree do not."""
+        codes = np.unique(self._rows[:, 0], return_inverse=True)[1]
+        sizes, total = np.bincount(codes, self._counts), self._counts.sum()
+        repeats = (self._counts - 1) * (self._counts == sizes[codes])
+        return bool(
+            (sizes > 1).sum() >= _FEWEST_COPIED
+            and self._counts[repeats > 0].sum() >= _PURE_SHARE * sizes[sizes > 1].sum()
+            and -repeats @ np.log(self._chances.clip(0.01)) >= _SURPRISE
+            and (
+                repeats.sum() >= _REPEATED_SHARE * total
+                or 1 + repeats @ self._counts / total >= _DESIGN_EFFECT
+            )
+        )
+
+    def times(self) -> float:
+        """How often a row comes: 1 unless it is certain that the rows are copies."""
+        if self.share_their_labels():
+            return float(self._counts @ self._counts / self._counts.sum())
+        return self.divisor()
+
+    def divisor(self) -> int:
+        """How often the whole table was repeated, if it certainly was; else 1."""
+        divisor = int(np.gcd.reduce(self._counts.astype(np.int64)))
+        # A table of frequencies in round numbers has a divisor too, but large quotients.
+        few = self._counts.sum() <= _MOST_ORIGINALS * divisor * len(self._counts)
+        return divisor if len(self._counts) >= _FEWEST_COUNTS and few else 1
 
 
 def _true_chances(rows: Rows) -> NDArray[np.floating]:
@@ -76,8 +170,9 @@ def one_row_each_note(kept: NDArray[np.bool_], kind: str = "rows") -> str:
     )
 
 
-def independent(rows: Rows) -> Rows:
+def independent(samples: Samples) -> Rows:
     """One row of each id or, without ids, of each lot of copies."""
+    rows = samples.rows
     labelled = rows.known_labels is not None
     if rows.id_keys is not None:
         if np.diff(np.sort(keys := rows.id_keys.cpu().numpy())).all():
@@ -86,8 +181,8 @@ def independent(rows: Rows) -> Rows:
         order = np.lexsort([_kinds(rows), content_keys(rows.probabilities), keys])
         kept = one_row_each(rows.id_keys, order)
         issue([one_row_each_note(kept, "rows" if labelled else "unlabelled rows")])
-        return rows.take(torch.from_numpy(kept).to(rows.id_keys.device))
-    copies = _count_copies(sample_with_copies(rows)) if labelled else None
+        return _taken(rows, kept)
+    copies = _count_copies(samples.with_copies) if labelled else None
     if not (copies and (copies.share_their_labels() or copies.divisor() > 1)):
         return rows
     content = np.column_stack([rows.probabilities.cpu().numpy(), _kinds(rows)])
@@ -108,7 +203,7 @@ def independent(rows: Rows) -> Rows:
         f"{len(rows) - len(firsts):,} of {len(rows):,} rows are copies of another, with its label "
         "and group, and were left out. If each row is another person or case, say so with ids=",
     )
-    return rows.take(torch.from_numpy(firsts).to(rows.probabilities.device))
+    return _taken(rows, firsts)
 
 
 def _count_copies(sample: Rows) -> Copies | None:
@@ -119,8 +214,9 @@ def _count_copies(sample: Rows) -> Copies | None:
     return copies
 
 
-def apart_from(labelled: Rows, unlabelled: Rows) -> Rows:
+def apart_from(samples: Samples, unlabelled: Rows) -> Rows:
     """The unlabelled rows, less any that are labelled too, which would count twice."""
+    labelled = samples.rows
     if labelled.id_keys is not None and unlabelled.id_keys is not None:
         shared = torch.isin(unlabelled.id_keys, labelled.id_keys)
         if count := int(shared.sum()):
@@ -131,7 +227,7 @@ def apart_from(labelled: Rows, unlabelled: Rows) -> Rows:
             )
             warn("one_row_each", f"left out: {count:,} unlabelled rows with a labelled row's id")
         return unlabelled.take(~shared) if count else unlabelled
-    seen = Fingerprint.of_calibration(sample_with_copies(labelled), labelled)
+    seen = samples.fingerprint
     require(
         seen.reused_share(seen.found_in(unlabelled), len(unlabelled)) <= _NEARLY_ALL,
         "the labelled rows are among the unlabelled ones too, and would count twice. Leave them "
@@ -183,3 +279,9 @@ def _other_scores(labelled: Rows, unlabelled: Rows) -> str | None:
                 f"labelled rows and {b.mean():.3f} in the others, and is spread differently"
             )
     return None
+
+
+def set_keys(sets: NDArray[np.bool_]) -> Keys:
+    """Equal for equal sets."""
+    packed = np.packbits(sets, axis=1)
+    return np.asarray(packed @ mixed(np.arange(packed.shape[1], dtype=np.uint64))).view(np.int64)

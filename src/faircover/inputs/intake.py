@@ -11,22 +11,27 @@ from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, RowError, require
 from faircover.core.warnings import collecting, warn
 from faircover.core.wording import counted
-from faircover.inputs.alignment import check_row_order
 from faircover.inputs.arrays import id_column_name
-from faircover.inputs.assemble import in_shared_groups, labelled_rows, new_rows, read_columns
+from faircover.inputs.assemble import (
+    Arguments,
+    Unlabelled,
+    in_shared_groups,
+    layout_of,
+    new_rows,
+    read_labelled,
+)
 from faircover.inputs.bands import banded
 from faircover.inputs.group_options import GroupOptions
 from faircover.inputs.groups import skipping
-from faircover.inputs.independence import apart_from, check_alike, independent, random_sample
+from faircover.inputs.independence import Samples, apart_from, check_alike, independent
 from faircover.inputs.misreading import check_calibration, check_log_odds, profiled
-from faircover.inputs.schema import Columns, Schema
-from faircover.inputs.unlabelled import Unlabelled
+from faircover.inputs.schema import Columns
 
 
 @dataclass(frozen=True)
 class Intake:
     """``named_classes`` says that the user listed them, and ``own_order`` that the caller knows
-    the columns to be those of the labels, as a trainer does.
+    the columns to be those of the labels, as a trainer does. ``samples`` come from ``screened``.
     """
 
     rows: Rows
@@ -36,38 +41,30 @@ class Intake:
     complete: bool = False
     named_classes: bool = False
     own_order: bool = False
+    samples: Samples | None = None
 
     @classmethod
     def of(
         cls,
-        probabilities: Any,
+        given: Arguments,
         labels: Any,
-        groups: Any,
         unlabelled: Unlabelled | None,
         *,
         classes: tuple[str, ...] | None,
         positive_class: Any,
         logits: bool,
         options: GroupOptions,
-        **inputs: Any,
     ) -> Self:
-        """``inputs`` are the ids, the features and the graph."""
-        check_row_order(probabilities=probabilities, labels=labels, groups=groups)
+        layout = layout_of(given, labels, classes, positive_class)
+        groups, named = given.groups, classes is not None
         require(
             groups is not None or not options.bands, "bands= needs the numbers to cut, as groups="
         )
-        named = classes is not None
-        classes, columns = read_columns(probabilities, labels, classes, positive_class)
-        groups = _marked(groups, options)
-        rows = labelled_rows(
-            probabilities, labels, groups, classes=classes, logits=logits, **inputs
+        rows = read_labelled(
+            replace(given, groups=_marked(groups, options)), labels, layout, logits
         )
-        intake = cls(
-            _without_marked(rows, "row"),
-            id_column_name(inputs.get("ids")),
-            columns,
-            named_classes=named,
-        )
+        id_column = id_column_name(given.ids)
+        intake = cls(_without_marked(rows, "row"), id_column, layout.columns, named_classes=named)
         if unlabelled is None:
             return intake
         require(
@@ -76,23 +73,25 @@ class Intake:
         )
         require(groups is not None, "unlabelled rows serve to compare groups: pass groups= too")
         require(
-            (inputs.get("ids") is None) == (unlabelled.ids is None),
+            (given.ids is None) == (unlabelled.ids is None),
             "give ids for both the labelled and the unlabelled rows, or for neither",
         )
-        id_column = None if rows.id_keys is None else intake.id_column
+        layout = replace(
+            layout,
+            id_column=None if given.ids is None else id_column,
+            feature_columns=tuple(rows.features or ()),
+        )
+        graph = (
+            ()
+            if unlabelled.nodes is None
+            else (given.edge_index, unlabelled.nodes, given.node_features)
+        )
         try:
-            more = new_rows(
-                Schema(rows.task, None, id_column, tuple(rows.features or ()), columns=columns),
-                unlabelled.probabilities,
-                _marked(unlabelled.groups, options),
-                named_classes=named,
-                logits=logits,
-                ids=unlabelled.ids,
-                features=unlabelled.features,
-                edge_index=None if unlabelled.nodes is None else inputs.get("edge_index"),
-                nodes=unlabelled.nodes,
-                node_features=None if unlabelled.nodes is None else inputs.get("node_features"),
+            groups = _marked(unlabelled.groups, options)
+            further = Arguments(
+                unlabelled.probabilities, groups, unlabelled.ids, unlabelled.features, *graph
             )
+            more = new_rows(layout, further, named_classes=named, logits=logits)
         except RowError as error:
             raise RowError(f"unlabelled.{error.argument}", error.row, error.problem) from error
         except InputError as error:
@@ -107,19 +106,21 @@ class Intake:
     def screened(self, logits: bool) -> Self:
         """Rows on which a promise can rest: read rightly, independent, and of one population."""
         require(len(self.rows), "there are no rows to calibrate on")
-        rows, more = independent(self.rows), self.unlabelled
-        sample = random_sample(rows)
+        samples, more = Samples(self.rows), self.unlabelled
+        if (rows := independent(samples)) is not self.rows:
+            samples = Samples(rows)
+        sample = samples.random
         if logits and self.columns.one_score:
             check_log_odds(sample)
         if not self.own_order:
             check_calibration(sample, self.columns, logits=logits, named=self.named_classes)
         if more and self.complete:  # every row of it is counted, but only people are compared
             with collecting(withhold=True):
-                check_alike(rows, independent(more))
+                check_alike(rows, independent(Samples(more)))
         elif more:
-            check_alike(rows, more := apart_from(rows, independent(more)))
+            check_alike(rows, more := apart_from(samples, independent(Samples(more))))
         columns = profiled(self.columns, sample, logits)
-        return replace(self, rows=rows, unlabelled=more, columns=columns)
+        return replace(self, rows=rows, unlabelled=more, columns=columns, samples=samples)
 
 
 def warn_of_skipped(count: int, kind: str = "row") -> None:

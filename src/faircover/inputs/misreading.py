@@ -19,7 +19,7 @@ from faircover.inputs.arrays import RANGE_SLACK, sum_slack
 from faircover.inputs.classes import NamedColumns, column_classes
 from faircover.inputs.schema import Columns, Schema
 
-Table = NDArray[np.float64]
+Matrix = NDArray[np.float64]
 
 _FALSE_REFUSAL, _CONCLUSIVE, _CONSISTENT = 1e-4, 5.0, 4.0
 _FEWEST_ROWS, _MOST_ROWS = 50, 4096
@@ -49,11 +49,11 @@ def check_calibration(sample: Rows, columns: Columns, *, logits: bool, named: bo
     )
 
 
-def _table(probabilities: Tensor) -> Table:
+def _table(probabilities: Tensor) -> Matrix:
     return probabilities.cpu().double().numpy()
 
 
-def _better_columns(table: Table, labels: NDArray[np.int64]) -> tuple[int, int] | None:
+def _better_columns(table: Matrix, labels: NDArray[np.int64]) -> tuple[int, int] | None:
     """A label, and another's column that follows it far better than its own does.
 
     Half of the rows match labels to columns, and the others test that. For a calibrated model the
@@ -63,26 +63,27 @@ def _better_columns(table: Table, labels: NDArray[np.int64]) -> tuple[int, int] 
     common = np.argsort(-counts, kind="stable")[: min(_MOST_LABELS, np.count_nonzero(counts))]
     if len(labels) < _FEWEST_ROWS or len(common) < 2:
         return None
-    marks = labels[:, None] == common
-    marks, table = marks - marks.mean(axis=0), table - table.mean(axis=0)
     half = np.random.default_rng(0).random(len(labels)) < 0.5
-    covariances = marks[half].T @ table[half]
+    marks = (common[:, None] == labels) - counts[common, None] / len(labels)
+    means, matching = np.ones(len(table)) @ table / len(table), marks * half
+    covariances = matching @ table - np.outer(matching.sum(axis=1), means)
     if (covariances.argmax(axis=1) == common).all():
         return None
     from scipy.optimize import linear_sum_assignment
 
     best = linear_sum_assignment(covariances, maximize=True)[1]
     moved = np.flatnonzero(best != common)
-    own, other = (marks[~half][:, moved] * table[~half][:, c[moved]] for c in (common, best))
-    gains = (other - own).sum(axis=1)
-    if gains.sum() <= _CONCLUSIVE * np.sqrt(gains @ gains) or 4 * own.sum() > other.sum():
+    marks, table = marks[moved].T[~half], table[~half] - means
+    given, other = (marks * table[:, columns[moved]] for columns in (common, best))
+    gains = (other - given).sum(axis=1)
+    if gains.sum() <= _CONCLUSIVE * np.sqrt(gains @ gains) or 4 * given.sum() > other.sum():
         return None
-    clearest = moved[(other - own).sum(axis=0).argmax()]
+    clearest = moved[(other - given).sum(axis=0).argmax()]
     return int(common[clearest]), int(best[clearest])
 
 
 def _check_strays(
-    table: Table, labels: NDArray[np.int64], classes: Sequence[str], logits: bool
+    table: Matrix, labels: NDArray[np.int64], classes: Sequence[str], logits: bool
 ) -> None:
     """A column that is no row's label may be no class, such as ``p_value``."""
     absent = np.flatnonzero(np.bincount(labels, minlength=len(classes)) == 0)
@@ -99,12 +100,12 @@ def _check_strays(
     )
 
 
-def _log_odds(table: Table) -> Table:
+def _log_odds(table: Matrix) -> Matrix:
     with np.errstate(divide="ignore"):
         return np.asarray(np.log(table[:, 1]) - np.log(table[:, 0]))
 
 
-def _in_unit(values: Table) -> NDArray[np.bool_]:
+def _in_unit(values: Matrix) -> NDArray[np.bool_]:
     return (values >= -RANGE_SLACK) & (values <= 1 + RANGE_SLACK)
 
 
@@ -134,7 +135,7 @@ def check_logits(numbers: Tensor, columns: Columns | None = None) -> None:
     require(not certain, _NOT_LOGITS + remedy)
 
 
-def _are_chances(values: Table, columns: Columns) -> bool:
+def _are_chances(values: Matrix, columns: Columns) -> bool:
     """Log-odds of borderline rows lie from 0 to 1 too, but are not spread as probabilities were."""
     if max(columns.unit_share or 0, 0.5) ** len(values) >= _FALSE_REFUSAL:
         return False
@@ -158,13 +159,13 @@ def profiled(columns: Columns, sample: Rows, logits: bool) -> Columns:
     return replace(columns, moments=tuple(map(tuple, moments)), moment_rows=len(table))
 
 
-def _moments(table: Table) -> tuple[Table, Table]:
+def _moments(table: Matrix) -> tuple[Matrix, Matrix]:
     """The means and variances of each column p, and of p (1 - p): ``(2, classes)`` each."""
     both = np.stack([table, table * (1 - table)])
     return both.mean(axis=1), both.var(axis=1)
 
 
-def _distances(table: Table, columns: Columns) -> Table:
+def _distances(table: Matrix, columns: Columns) -> Matrix:
     """Entry (k, j): by how many errors the column j differs from the calibration's class k."""
     means, variances = (part[:, None] for part in _moments(table))
     before, spread = (part[:, :, None] for part in np.split(np.array(columns.moments), 2))
@@ -202,10 +203,10 @@ def check_score_name(name: object, schema: Schema) -> None:
         return
     first, second = schema.classes
     named = NamedColumns(np.empty((0, 1)), [name.strip()])
-    words = {fold(own) for own in (name, *(column_classes(named) or ()))}
-    own_column = [schema.columns.names[k] for k in schema.columns.order[:1]]
+    words = {fold(word) for word in (name, *(column_classes(named) or ()))}
+    first_column = [schema.columns.names[k] for k in schema.columns.order[:1]]
     require(
-        words.isdisjoint(map(fold, [first, *own_column])),
+        words.isdisjoint(map(fold, [first, *first_column])),
         f"the column {name!r} is that of the class {first!r}, but one score is read as that of "
         f"{second!r}. Give the column of {second!r}, or both",
     )

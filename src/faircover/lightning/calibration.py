@@ -11,6 +11,7 @@ import torch
 
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import collecting, warning_fields, warnings_in
+from faircover.inputs.assemble import Arguments
 from faircover.inputs.misreading import check_logits
 from faircover.lightning.loaders import check_loader
 from faircover.lightning.reading import Outputs, Reading
@@ -95,9 +96,9 @@ def calibrated(template: ConformalPredictor, read: Reading) -> dict[str, Any]:
     predictor.logits = True
     try:
         with collecting(withhold=True) as notes:
-            intake = predictor.intake(
-                **{"groups": None, **rows.arguments()}, unlabelled=read.unlabelled
-            )
+            given = rows.arguments()
+            labels = given.pop("labels")
+            intake = predictor.intake(Arguments(**given), labels, read.unlabelled)
         with _about_the_module():
             # A label is the position of its logit, however little the module has learned.
             predictor.calibrate_intake(replace(intake, own_order=True), notes)

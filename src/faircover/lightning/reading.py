@@ -24,8 +24,7 @@ from faircover.inputs.arrays import (
     as_numbers,
     is_one_score,
 )
-from faircover.inputs.assemble import RowPicker
-from faircover.inputs.unlabelled import Unlabelled
+from faircover.inputs.assemble import RowPicker, Unlabelled
 from faircover.lightning.inference import unrounded
 from faircover.lightning.loaders import Source, sampler_of
 from faircover.lightning.readers import Part, Reader

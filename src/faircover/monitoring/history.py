@@ -14,7 +14,7 @@ from faircover.core.errors import InputError, require
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import warn
-from faircover.inputs.copies import Copies, set_keys
+from faircover.inputs.independence import Copies, set_keys
 from faircover.monitoring.periods import (
     FIRST,
     REPEAT,

@@ -22,7 +22,7 @@ from faircover.files.set_sources import JudgedSets, WrittenSets
 from faircover.monitoring.monitor import MAX_PERIODS, TOO_MANY, Monitor
 from faircover.monitoring.periods import UNKNOWN, blank_rows, read_rows
 from faircover.monitoring.times import Calendar, Time
-from faircover.predictor.bad_rows import warn_of_bad_rows
+from faircover.predictor.prediction import warn_of_bad_rows
 
 
 def monitor_file(

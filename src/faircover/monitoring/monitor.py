@@ -19,8 +19,7 @@ from faircover.core.data.columns import as_text
 from faircover.core.errors import require
 from faircover.core.rates.bounds import Array
 from faircover.core.warnings import code_of, collecting, warning_fields, warnings_in
-from faircover.inputs.alignment import check_row_order
-from faircover.inputs.arrays import as_id_keys
+from faircover.inputs.arrays import as_id_keys, check_row_order
 from faircover.inputs.group_options import GroupValues
 from faircover.monitoring import alarms
 from faircover.monitoring.alarms import list_checks, look_share
@@ -36,9 +35,9 @@ from faircover.monitoring.report import (
 )
 from faircover.monitoring.state import period_from_dict, period_to_dict, read_state, write_state
 from faircover.monitoring.times import Calendar
-from faircover.predictor.bad_rows import warn_of_bad_rows
 from faircover.predictor.calibration import warn_if_void
 from faircover.predictor.conformal import ConformalPredictor
+from faircover.predictor.prediction import warn_of_bad_rows
 
 MAX_PERIODS = 5000
 TOO_MANY = (

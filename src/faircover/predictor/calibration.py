@@ -20,7 +20,7 @@ from faircover.core.warnings import WarningText, warn, warning_fields
 from faircover.core.wording import percent
 from faircover.inputs.fingerprint import Fingerprint
 from faircover.inputs.groups import is_group_column
-from faircover.inputs.independence import random_sample, sample_with_copies
+from faircover.inputs.independence import Samples
 from faircover.inputs.intake import Intake
 from faircover.inputs.schema import Schema
 from faircover.inputs.ties import TiedValues
@@ -91,14 +91,15 @@ def calibrate(
     score, strategy = deepcopy(score), deepcopy(strategy)
     criterion = settings.criterion(metrics, rows.classes)
     _check_rows(score, strategy, rows)
+    samples = intake.samples or Samples(rows)
     schema = Schema(
         rows.task,
         rows.groups.grouping if rows.known_groups else None,
         None if rows.id_keys is None else intake.id_column,
         tuple(rows.features or ()),
-        tied_values=TiedValues.find(random_sample(rows)),
+        tied_values=TiedValues.find(samples.random),
         columns=intake.columns,
-        seen=Fingerprint.of_calibration(sample_with_copies(rows), rows),
+        seen=samples.fingerprint,
         population=Fingerprint.of_population(unlabelled) if unlabelled and complete else None,
         node_features=_node_features(score, rows),
     )

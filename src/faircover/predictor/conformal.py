@@ -1,11 +1,13 @@
-"""The conformal predictor: the user's calls, each handed on to the part that does the work."""
+"""The conformal predictor: calibrate, predict, audit and save."""
 
 import os
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from faircover.auditing.auditor import Auditor
@@ -13,53 +15,66 @@ from faircover.auditing.report import AuditReport
 from faircover.auditing.terms import Terms
 from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.data.columns import as_column, as_text
-from faircover.core.data.groups import group_columns
+from faircover.core.data.groups import Groups
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
+from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.rates.comparison import resolve_metrics
 from faircover.core.rates.criterion import Closeness, sees_sets
 from faircover.core.registry import registry
-from faircover.core.warnings import collecting, issue, warn, warning_fields, warnings_in
-from faircover.inputs.alignment import check_row_order
-from faircover.inputs.arrays import as_numbers
-from faircover.inputs.assemble import RowPicker, new_rows
-from faircover.inputs.bands import Bands, banded, check_bands
+from faircover.core.warnings import collecting, issue, warning_fields, warnings_in
+from faircover.inputs.arrays import as_numbers, check_row_order
+from faircover.inputs.assemble import Arguments, RowPicker, Table, Unlabelled
+from faircover.inputs.bands import Bands, check_bands
 from faircover.inputs.classes import class_names
 from faircover.inputs.group_options import GroupOptions
-from faircover.inputs.groups import lacks_group
 from faircover.inputs.intake import Intake
 from faircover.inputs.schema import Schema
-from faircover.inputs.unlabelled import Unlabelled
-from faircover.predictor.bad_rows import (
-    Served,
-    referring_bad_rows,
-    refers_bad_rows,
-    warn_of_bad_rows,
-)
-from faircover.predictor.calibration import Calibration, calibrate, group_reader
+from faircover.predictor.calibration import Calibration, calibrate
 from faircover.predictor.decisions import (
     decisions_of,
     default_score,
     warn_unless_monotone,
 )
-from faircover.predictor.one_row import QuickRows, one_row
+from faircover.predictor.prediction import (
+    QuickRows,
+    Served,
+    one_row,
+    refers_bad_rows,
+    rows_to_predict,
+    serve,
+    sets_to_audit,
+    warn_of_bad_rows,
+)
 from faircover.predictor.saving import from_document, to_document
 from faircover.predictor.settings import Settings
 from faircover.predictor.summary import CalibrationSummary, described
 from faircover.storage.document import read_document, write_document
 
+Metrics = str | FairnessMetric | Sequence[str | FairnessMetric]
+Label = str | int | float | bool
+ReferenceGroup = Label | Sequence[Label] | Mapping[str, Label]
+
 
 class ConformalPredictor:
     """Turns class probabilities into sets that hold the true label ``1 - alpha`` of the time.
 
-    ``score``, ``strategy`` and ``metric`` each take a name, ``"name:option=value"`` or an
-    instance; ``metric`` may be a list. The default score is ``lac`` for two classes, and for more
-    ``aps``, which keeps the top label unless there is a criterion. Strategies that enforce fairness
-    need a ``metric`` and a ``closeness``, the largest gap allowed, and look at ``positive_labels``
-    (all by default). ``classes`` names the columns, and ``logits`` says that the inputs are logits.
-    A single score is that of ``positive_class``. The other arguments are as for ``audit``.
+    A plugin is given as a name, as ``"name:option=value"``, or as an instance.
+
+    - ``alpha``: the share of sets that may miss the true label.
+    - ``score``: by default ``lac`` for two classes, and for more ``aps``, which keeps the top
+      label unless there is a criterion.
+    - ``strategy``: the rule that turns scores into sets.
+    - ``metric``, ``closeness``: one fairness metric or a list, and the largest gap allowed, as one
+      number or by metric. A strategy that enforces fairness needs both, and any other refuses them.
+    - ``positive_labels``: the classes that the metrics look at; all by default.
+    - ``seed``: fixes every random draw.
+    - ``classes``: the names of the columns of the probabilities.
+    - ``logits``: whether logits are given in the place of probabilities.
+    - ``positive_class``: the class that a single column of scores belongs to.
+    - ``separately``, ``reference_group``, ``bands``, ``missing_group``: as for ``audit``.
 
     >>> predictor = ConformalPredictor(alpha=0.1, score="lac", classes=["cat", "dog"])
     >>> _ = predictor.calibrate([[n / 20, 1 - n / 20] for n in range(10, 20)], ["cat"] * 10)
@@ -72,16 +87,16 @@ class ConformalPredictor:
         alpha: float = 0.1,
         score: str | Score | None = None,
         strategy: str | Strategy = "marginal",
-        metric: Any = None,
+        metric: Metrics | None = None,
         closeness: Closeness | None = None,
-        positive_labels: Any = None,
+        positive_labels: ArrayLike | None = None,
         seed: int = 0,
         *,
-        classes: Any = None,
+        classes: ArrayLike | None = None,
         logits: bool = False,
-        positive_class: Any = None,
+        positive_class: Label | None = None,
         separately: bool = False,
-        reference_group: Any = None,
+        reference_group: ReferenceGroup | None = None,
         bands: Bands | None = None,
         missing_group: str = "error",
     ) -> None:
@@ -139,57 +154,54 @@ class ConformalPredictor:
 
     def calibrate(
         self,
-        probabilities: Any,
-        labels: Any,
-        groups: Any = None,
+        probabilities: Table,
+        labels: ArrayLike,
+        groups: Table | Groups | None = None,
         *,
-        ids: Any = None,
-        features: Any = None,
-        edge_index: Any = None,
-        nodes: Any = None,
-        node_features: Any = None,
+        ids: Table | None = None,
+        features: Table | None = None,
+        edge_index: ArrayLike | None = None,
+        nodes: ArrayLike | None = None,
+        node_features: ArrayLike | None = None,
         unlabelled: Unlabelled | None = None,
     ) -> Self:
         """Set the thresholds, from rows that the model was not trained or tuned on.
 
-        ``probabilities`` has a column a class, or with two classes only that of the second.
-        ``groups`` is one column or several. ``ids`` make a row's random draw depend on its id
-        instead of its probabilities; prediction then needs ids too. For a graph, pass every
-        node's probabilities, and pick the rows with ``nodes``.
+        - ``probabilities``: ``(rows, classes)``, or with two classes ``(rows,)`` for the second.
+          On a graph, those of every node.
+        - ``labels``: ``(rows,)``, the true classes by name or by position.
+        - ``groups``: one sensitive column ``(rows,)``, or several.
+        - ``ids``: ``(rows,)``. A row's random draw then depends on its id instead of its
+          probabilities, and prediction needs ids too.
+        - ``features``: further columns ``(rows, features)``, for a strategy that uses them.
+        - ``edge_index``: the graph's edges, ``(2, edges)``.
+        - ``nodes``: numbers or a mask that pick the rows. Labels, groups, ids and features may
+          cover either those rows or every node.
+        - ``node_features``: ``(nodes, features)``, dense or sparse, for a score that reads them.
+        - ``unlabelled``: further rows without labels, for a strategy that bounds a gap.
         """
-        inputs = {
-            "ids": ids,
-            "features": features,
-            "edge_index": edge_index,
-            "nodes": nodes,
-            "node_features": node_features,
-        }
+        given = Arguments(probabilities, groups, ids, features, edge_index, nodes, node_features)
         require(
             node_features is None or self.score.needs_node_features,
             "this score does not read node_features; leave them out",
         )
         with collecting(withhold=True) as notes:
-            intake = self.intake(probabilities, labels, groups, unlabelled, **inputs)
+            intake = self.intake(given, labels, unlabelled)
         issue(self.calibrate_intake(intake, notes))
         return self
 
-    def intake(
-        self, probabilities: Any, labels: Any, groups: Any, unlabelled: Any = None, **inputs: Any
-    ) -> Intake:
+    def intake(self, given: Arguments, labels: Any, unlabelled: Unlabelled | None) -> Intake:
+        options = GroupOptions(
+            separately=self.keeps_partial_rows, bands=self.bands, missing_group=self.missing_group
+        )
         return Intake.of(
-            probabilities,
+            given,
             labels,
-            groups,
             unlabelled,
-            classes=inputs.pop("classes", self.classes),
+            classes=self.classes,
             positive_class=self.positive_class,
             logits=self.logits,
-            options=GroupOptions(
-                separately=self.keeps_partial_rows,
-                bands=self.bands,
-                missing_group=self.missing_group,
-            ),
-            **inputs,
+            options=options,
         )
 
     @property
@@ -240,26 +252,28 @@ class ConformalPredictor:
         score = self.score
         if score is self._default_score:
             usual = default_score(len(intake.rows.classes), self.strategy.uses_criterion)
-            score = registry.resolve("score", usual)
+            if usual != registry.describe("score", score):
+                score = registry.resolve("score", usual)
         return calibrate(self._settings(), score, self.strategy, self.metrics, intake)
 
     def predict(
         self,
-        probabilities: Any,
-        groups: Any = None,
+        probabilities: Table,
+        groups: Table | Groups | None = None,
         *,
-        ids: Any = None,
-        features: Any = None,
-        edge_index: Any = None,
-        nodes: Any = None,
-        node_features: Any = None,
+        ids: Table | None = None,
+        features: Table | None = None,
+        edge_index: ArrayLike | None = None,
+        nodes: ArrayLike | None = None,
+        node_features: ArrayLike | None = None,
         on_bad_row: str = "error",
     ) -> Any:
         """The sets, boolean ``(rows, classes)``, with columns in the order of ``classes_``.
 
-        A tensor gives a tensor on its device, and anything else a NumPy array. One row given as
-        plain values gives one set, ``(classes,)``. Groups, ids and features are read only if the
-        calibration depends on them. ``on_bad_row="refer"`` is explained under ``serve``.
+        The arguments are those of ``calibrate``, and each is read only if the calibration depends
+        on it. A tensor gives a tensor on its device, and anything else a NumPy array. One row given
+        as plain values gives one set, ``(classes,)``. ``on_bad_row`` is ``"error"``, or ``"refer"``
+        as under ``serve``.
         """
         fitted, lenient = self.calibration_, refers_bad_rows(on_bad_row)
         if self._quick is None or self._quick.fitted is not fitted:
@@ -273,33 +287,27 @@ class ConformalPredictor:
             return marks[0] if quick[1] else marks
         row = one_row(probabilities, fitted.schema, fitted.settings.logits)
         table = probabilities if row is None else row
-        inputs = {
-            "ids": ids,
-            "features": features,
-            "edge_index": edge_index,
-            "nodes": nodes,
-            "node_features": node_features,
-        }
+        given = Arguments(table, groups, ids, features, edge_index, nodes, node_features)
         if lenient:
-            served = self.serve(table, groups, **inputs)
-            warn_of_bad_rows(Counter(filter(None, served.reasons)), len(table))
+            served = serve(fitted, given)
+            warn_of_bad_rows(Counter(filter(None, served.reasons)), len(served.sets))
             sets = as_numbers(served.sets, "sets")
         else:
-            sets = fitted.predict(self.rows_to_predict(table, groups, **inputs))
+            sets = fitted.predict(rows_to_predict(fitted, given))
         if isinstance(probabilities, Tensor):
             return (sets if row is None else sets[0]).to(probabilities.device)
         return sets.numpy() if row is None else sets.numpy()[0]
 
     def decide(
         self,
-        probabilities: Any,
-        groups: Any = None,
+        probabilities: Table,
+        groups: Table | Groups | None = None,
         *,
-        ids: Any = None,
-        features: Any = None,
-        edge_index: Any = None,
-        nodes: Any = None,
-        node_features: Any = None,
+        ids: Table | None = None,
+        features: Table | None = None,
+        edge_index: ArrayLike | None = None,
+        nodes: ArrayLike | None = None,
+        node_features: ArrayLike | None = None,
         on_bad_row: str = "error",
     ) -> Any:
         """Each row's class if its set holds just one, and None where it is referred to a person.
@@ -307,79 +315,38 @@ class ConformalPredictor:
         It takes the arguments of ``predict``. One row gives one value, and more an array.
         """
         warn_unless_monotone(self.calibration_)
-        inputs = {
-            "ids": ids,
-            "features": features,
-            "edge_index": edge_index,
-            "nodes": nodes,
-            "node_features": node_features,
-        }
-        sets = self.predict(probabilities, groups, **inputs, on_bad_row=on_bad_row)
+        sets = self.predict(
+            probabilities,
+            groups,
+            ids=ids,
+            features=features,
+            edge_index=edge_index,
+            nodes=nodes,
+            node_features=node_features,
+            on_bad_row=on_bad_row,
+        )
         sets = sets.cpu().numpy() if isinstance(sets, Tensor) else sets
         decisions = decisions_of(np.atleast_2d(sets), self.classes_)
         return decisions if sets.ndim == 2 else decisions[0]
 
     def serve(
         self,
-        probabilities: Any,
-        groups: Any = None,
+        probabilities: Table,
+        groups: Table | Groups | None = None,
         *,
-        ids: Any = None,
-        features: Any = None,
-        edge_index: Any = None,
-        nodes: Any = None,
-        node_features: Any = None,
+        ids: Table | None = None,
+        features: Table | None = None,
+        edge_index: ArrayLike | None = None,
+        nodes: ArrayLike | None = None,
+        node_features: ArrayLike | None = None,
     ) -> Served:
         """The ``sets`` and ``decisions`` of a batch that may hold bad rows.
 
         A row with a bad score, or a group or id that is missing or unseen, gets the full set and
         so is referred. Its entry in ``reasons`` says why, and the others' are None.
         """
-        fitted = self.calibration_
-        row = one_row(probabilities, fitted.schema, fitted.settings.logits)
-
-        def predict(table: Any, **own: Any) -> Any:
-            return fitted.predict(self.rows_to_predict(table, **own)).cpu().numpy()
-
-        table = probabilities if row is None else row
-        if row is not None and groups is None and fitted.schema.grouping:
-            groups = {name: [None] for name in fitted.schema.grouping.columns}
-        inputs = {
-            "ids": ids,
-            "features": features,
-            "edge_index": edge_index,
-            "nodes": nodes,
-            "node_features": node_features,
-        }
-        sets, reasons = referring_bad_rows(
-            predict, len(self.classes_), table, groups=groups, **inputs
-        )
-        return Served(sets, decisions_of(sets, self.classes_), reasons)
-
-    def rows_to_predict(self, probabilities: Any, groups: Any = None, **inputs: Any) -> Rows:
-        fitted = self.calibration_
-        settings, by_group = fitted.settings, fitted.groups_at_prediction
-        if by_group and groups is None:
-            reader = group_reader(fitted.score, fitted.strategy)
-            raise InputError(f"{reader} needs each new row's group: pass groups=")
-        if not fitted.score.needs_node_features:
-            inputs["node_features"] = None
-        rows = new_rows(
-            fitted.schema,
-            probabilities,
-            banded(groups, settings.bands) if by_group else None,
-            named_classes=settings.classes is not None,
-            logits=settings.logits,
-            seed=settings.seed,
-            **inputs,
-        )
-        if fitted.schema.population and fitted.schema.population.has_strangers(rows):
-            warn(
-                "outside_population",
-                "some of these rows are not of the complete population that the gap was counted "
-                "on, or their probabilities have changed. The promise about the gap omits them",
-            )
-        return rows
+        given = Arguments(probabilities, groups, ids, features, edge_index, nodes, node_features)
+        return serve(self.calibration_, given)
 
     def predict_rows(self, rows: Rows) -> Tensor:
         """Predict rows that are checked already. The plugins are not shown their labels."""
@@ -388,12 +355,12 @@ class ConformalPredictor:
     def auditor(
         self,
         *,
-        metrics: Any = None,
+        metrics: Metrics | None = None,
         closeness: Closeness | None = None,
-        positive_labels: Any = None,
+        positive_labels: ArrayLike | None = None,
         confidence: float = 0.95,
         separately: bool | None = None,
-        reference_group: Any = None,
+        reference_group: ReferenceGroup | None = None,
         min_coverage: float | None = None,
         max_referral: float | None = None,
         strict: bool = False,
@@ -407,9 +374,9 @@ class ConformalPredictor:
         """
         given, fitted, grouping = Terms.among(locals()), self.calibration_, self.schema_.grouping
         terms = Terms.among(vars(fitted.settings)) | given
-        terms["metrics"] = metrics = resolve_metrics(metrics or fitted.metrics)
+        terms["metrics"] = names = resolve_metrics(metrics or fitted.metrics)
         if closeness is None and isinstance(saved := terms.get("closeness"), dict):
-            terms["closeness"] = {name: saved[name] for name in metrics if name in saved} or None
+            terms["closeness"] = {name: saved[name] for name in names if name in saved} or None
         return Auditor(
             self.classes_,
             **terms,
@@ -420,21 +387,21 @@ class ConformalPredictor:
 
     def audit(
         self,
-        probabilities: Any,
-        labels: Any,
-        groups: Any,
+        probabilities: Table,
+        labels: ArrayLike | None,
+        groups: Table | Groups,
         *,
-        ids: Any = None,
-        features: Any = None,
-        edge_index: Any = None,
-        nodes: Any = None,
-        node_features: Any = None,
-        metrics: Any = None,
+        ids: Table | None = None,
+        features: Table | None = None,
+        edge_index: ArrayLike | None = None,
+        nodes: ArrayLike | None = None,
+        node_features: ArrayLike | None = None,
+        metrics: Metrics | None = None,
         closeness: Closeness | None = None,
-        positive_labels: Any = None,
+        positive_labels: ArrayLike | None = None,
         confidence: float = 0.95,
         separately: bool | None = None,
-        reference_group: Any = None,
+        reference_group: ReferenceGroup | None = None,
         min_coverage: float | None = None,
         max_referral: float | None = None,
         strict: bool = False,
@@ -444,19 +411,13 @@ class ConformalPredictor:
     ) -> AuditReport:
         """Predict new rows and audit the sets, under this predictor's own criterion by default.
 
-        The further arguments are those of ``predict`` and of ``auditor``.
+        ``labels`` is ``(rows,)``. The other arguments are those of ``predict`` and of ``auditor``.
         """
         auditor = self.auditor(**Terms.among(locals()))
-        inputs = {
-            "ids": ids,
-            "features": features,
-            "edge_index": edge_index,
-            "nodes": nodes,
-            "node_features": node_features,
-        }
+        given = Arguments(probabilities, groups, ids, features, edge_index, nodes, node_features)
         with collecting() as notes:
             check_row_order(probabilities=probabilities, labels=labels, groups=groups)
-            sets, rows = self.sets_to_audit(auditor, probabilities, groups, **inputs)
+            sets, rows = sets_to_audit(self.calibration_, auditor, given)
             if nodes is not None:
                 picker = RowPicker(as_numbers(probabilities, "probabilities"), nodes)
                 labels = None if labels is None else picker.labels(labels)
@@ -466,30 +427,12 @@ class ConformalPredictor:
         auditor.count_all(sets, labels, groups, ids, rows)
         return auditor.report()
 
-    def sets_to_audit(
-        self, auditor: Auditor, probabilities: Any, groups: Any, **inputs: Any
-    ) -> tuple[Tensor, Rows]:
-        fitted = self.calibration_
-        lacking = None
-        if auditor.terms.skips_missing and fitted.groups_at_prediction and groups is not None:
-            # Such rows would be referred. Any known group serves to get them past the checks.
-            table = group_columns(auditor.as_counted(banded(groups, fitted.settings.bands)))
-            lacking = lacks_group(table)
-            groups = {name: np.where(lacking, c[lacking.argmin()], c) for name, c in table.items()}
-        rows = self.rows_to_predict(probabilities, groups, **inputs)
-        if fitted.schema.seen:
-            auditor.look_for(fitted.schema.seen, rows)
-        sets = fitted.predict(rows)
-        if lacking is not None and len(lacking) == len(sets):
-            sets[lacking.nonzero()[0].tolist()] = True
-        return sets, rows
-
     def to_dict(self) -> dict[str, Any]:
         """The calibrated predictor as strict JSON values: what ``save`` writes."""
         return to_document(self.calibration_)
 
     @classmethod
-    def from_dict(cls, document: Any, source: str = "the predictor") -> Self:
+    def from_dict(cls, document: dict[str, Any], source: str = "the predictor") -> Self:
         """Rebuild a predictor from the result of ``to_dict``."""
         fitted = from_document(document, source)
         # Not through the constructor, which may refuse what an earlier release allowed.

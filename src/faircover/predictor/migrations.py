@@ -1,7 +1,7 @@
 """One step from each released format of the saved predictor to the next."""
 
 from faircover.core.warnings import code_of, warning_fields, warnings_in
-from faircover.predictor.disclosure import shareable_summary
+from faircover.predictor.summary import shareable_summary
 from faircover.storage.document import Document, checksum
 from faircover.storage.state import plugin_entry, plugin_from_entry
 

@@ -1,5 +1,6 @@
-"""What a calibration promises, and what its sets look like."""
+"""What a calibration promises and what its sets look like, without any one person's record."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,10 +13,10 @@ from faircover.core.data.rows import Rows
 from faircover.core.rates.pairing import Partition
 from faircover.core.rates.tally import Tally
 from faircover.core.threshold import conformal_threshold
-from faircover.core.warnings import code_of, warning_fields, warnings_in
+from faircover.core.warnings import code_of, reworded, warning_fields, warnings_in
+from faircover.core.wording import FEWEST_SHOWN, is_small
 from faircover.predictor.calibration import Calibration
 from faircover.predictor.decisions import NOT_MONOTONE, cutoffs
-from faircover.predictor.disclosure import shareable_summary
 from faircover.results import Report
 
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 10_000, 2**18
@@ -43,12 +44,14 @@ def described(calibration: Calibration, rows: Rows, decides: bool) -> Calibratio
     names, codes = (groups.names, groups.codes) if groups else ([""], 0 * rows.labels)
     keys = _SHARES if len(rows.classes) == 2 else _SHARES[:-1]
 
-    def measured(own: torch.Tensor) -> dict[str, Any]:
-        tally = Tally.count(own, rows.labels, codes, len(names)).map(torch.Tensor.cpu)
+    def measured(sets: torch.Tensor) -> dict[str, Any]:
+        tally = Tally.count(sets, rows.labels, codes, len(names)).map(torch.Tensor.cpu)
         return set_figures(tally, [Partition.crossed(names)], rows.classes, 0.025)
 
     def shares(figures: Mapping[str, Any]) -> dict[str, Any]:
-        each = {name: {key: own[key] for key in keys} for name, own in figures["groups"].items()}
+        each = {
+            name: {key: group[key] for key in keys} for name, group in figures["groups"].items()
+        }
         return {key: figures[key] for key in keys} | {"groups": each if groups else {}}
 
     figures = measured(sets)
@@ -75,7 +78,7 @@ def described(calibration: Calibration, rows: Rows, decides: bool) -> Calibratio
 def _plain_sets(calibration: Calibration, rows: Rows) -> torch.Tensor:
     """Those of one threshold for all, since closing one gap moves the decisions too."""
     scores = calibration.score.table(rows)
-    true = scores.gather(1, rows.labels[:, None])[:, 0]
+    true = rows.task.true_scores(scores, rows.labels)
     return scores <= conformal_threshold(true, calibration.settings.alpha)
 
 
@@ -91,3 +94,48 @@ def _randomisation(calibration: Calibration, rows: Rows, sets: torch.Tensor) -> 
         "digit, as between a batch and a single row, can change its set. To fix the sets, "
         "calibrate and predict with ids, or use a score without a draw."
     )
+
+
+def shareable_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """A calibration's summary, with None for each figure of a small group or cell."""
+    shared = dict(summary)
+    small = {name for name, rows in summary["groups"].items() if is_small(rows)}
+    for key in ("sets", "plain_sets"):
+        if small and (figures := summary.get(key)):
+            # The figures of all rows go too: less those of the other groups, they give these.
+            groups = {
+                n: _blank(group) if n in small else group for n, group in figures["groups"].items()
+            }
+            shared[key] = _blank(figures) | {"groups": groups}
+    if (record := summary.get("certificate")) and record.get("cells"):
+        shared["certificate"] = record | {"cells": [_cell(c, small) for c in record["cells"]]}
+    if small:
+        shared |= warning_fields(_without_labels(text, small) for text in warnings_in(summary))
+    return shared
+
+
+def _without_labels(warning: str, small: set[str]) -> str:
+    """Which of a small group's cells is the smallest, or empty, tells its true labels."""
+    for name in sorted(small):
+        if re.search(rf"group {re.escape(repr(name))} \((?![^()]*all rows\))", warning):
+            return reworded(
+                warning,
+                f"the group {name!r} has fewer than {FEWEST_SHOWN} rows, so some of its cells are "
+                "empty or nearly so, and sets grew. Label more of its rows, or merge small groups",
+            )
+    return warning
+
+
+def _blank(figures: Any) -> Any:
+    return {k: _blank(v) for k, v in figures.items()} if isinstance(figures, Mapping) else None
+
+
+def _cell(cell: Mapping[str, Any], small: set[str]) -> dict[str, Any]:
+    """A cell is picked by the true label, so even its size would give away a small group's."""
+    hidden = small | {name for name, rows in cell.get("rows", {}).items() if is_small(rows or 0)}
+    return {
+        key: {name: None if name in hidden else count for name, count in value.items()}
+        if isinstance(value, Mapping)
+        else value
+        for key, value in cell.items()
+    }

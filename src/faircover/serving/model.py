@@ -31,8 +31,8 @@ from faircover.inputs.groups import in_known_groups
 from faircover.plugins.datasets.shared.features import TableEncoding, encode
 from faircover.predictor.calibration import warn_if_void
 from faircover.predictor.conformal import ConformalPredictor
-from faircover.predictor.disclosure import shareable_summary
 from faircover.predictor.saving import to_document
+from faircover.predictor.summary import shareable_summary
 from faircover.serving.folder import write_model
 from faircover.serving.graphs import (
     GraphSource,

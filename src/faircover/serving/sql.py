@@ -25,6 +25,7 @@ from faircover.files.columns.class_columns import PROBABILITY_PREFIX, SET_PREFIX
 from faircover.files.columns.group_columns import split_bands
 from faircover.files.predicting import DECISION_COLUMN, REASON_COLUMN
 from faircover.inputs.arrays import RANGE_SLACK, sum_slack
+from faircover.inputs.assemble import Arguments
 from faircover.inputs.bands import Bands, band_names, cuts_for, float32_edges
 from faircover.inputs.classes import NamedColumns
 from faircover.inputs.groups import spelled
@@ -32,6 +33,7 @@ from faircover.inputs.misreading import check_score_name
 from faircover.predictor.calibration import Calibration, warn_if_void
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.decisions import exact_cutoffs
+from faircover.predictor.prediction import rows_to_predict
 from faircover.serving.sql_text import PLAIN, Engine, Query, engine_for
 
 MAX_CLASSES = 50
@@ -308,10 +310,8 @@ def _check_against(
         NamedColumns(values, [PROBABILITY_PREFIX + c for c in classes]) if scores > 1 else values
     )
     with collecting(withhold=True):
-        rows = predictor.rows_to_predict(
-            table, given or None, ids=range(_PROBES), features=_no_features(fitted)
-        )
-        expected = fitted.predict(rows).numpy()
+        probes = Arguments(table, given or None, range(_PROBES), _no_features(fitted))
+        expected = fitted.predict(rows_to_predict(fitted, probes)).numpy()
     with closing(sqlite3.connect(":memory:")) as database:
         database.create_function("EXP", 1, lambda x: None if x is None else math.exp(x))
         database.execute(f"CREATE TABLE t ({', '.join(names)})")

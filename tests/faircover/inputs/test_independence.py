@@ -7,8 +7,7 @@ from simulated import draw, fewest, most, scores, warning_codes
 
 from faircover import ConformalPredictor, FaircoverWarning, InputError, Unlabelled, audit, compare
 from faircover.inputs.assemble import labelled_rows
-from faircover.inputs.copies import Copies
-from faircover.inputs.independence import check_alike
+from faircover.inputs.independence import Copies, check_alike
 
 PARITY = "demographic_parity"
 

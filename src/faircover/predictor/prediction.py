@@ -1,28 +1,136 @@
-"""One row given as plain values, and a short way to check it."""
+"""From the arguments of ``predict`` to sets: a batch, a batch with bad rows, or a single row."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
+from faircover.auditing.auditor import Auditor
 from faircover.core.data.columns import as_array
-from faircover.core.data.groups import Groups
+from faircover.core.data.groups import Groups, group_columns
 from faircover.core.data.rows import Rows
-from faircover.core.errors import InputError, require
-from faircover.core.warnings import collecting
+from faircover.core.errors import InputError, RowError, require
+from faircover.core.warnings import collecting, warn
 from faircover.core.wording import listed
 from faircover.inputs.arrays import as_id_keys, as_probabilities
+from faircover.inputs.assemble import Arguments, new_rows
 from faircover.inputs.bands import banded
 from faircover.inputs.classes import NamedColumns, column_classes, column_order
-from faircover.inputs.groups import in_known_groups
+from faircover.inputs.groups import in_known_groups, lacks_group
 from faircover.inputs.schema import Schema
-from faircover.predictor.calibration import Calibration
+from faircover.predictor.calibration import Calibration, group_reader
+from faircover.predictor.decisions import decisions_of
 
 _MOST_REMEMBERED = 4096
 _SUM_SLACK = 0.005
+
+
+@dataclass(frozen=True)
+class Served:
+    """Each row's set, its decision, and for a row that could not be predicted, the reason."""
+
+    sets: NDArray[np.bool_]
+    decisions: NDArray[np.object_]
+    reasons: NDArray[np.object_]
+
+
+def refers_bad_rows(on_bad_row: str) -> bool:
+    if on_bad_row not in ("error", "refer"):
+        raise InputError(f"on_bad_row must be 'error' or 'refer', not {on_bad_row!r}")
+    return on_bad_row == "refer"
+
+
+def rows_to_predict(fitted: Calibration, given: Arguments) -> Rows:
+    """Check new rows against the calibration. What it does not depend on is not read."""
+    settings, schema, by_group = fitted.settings, fitted.schema, fitted.groups_at_prediction
+    if by_group and given.groups is None:
+        reader = group_reader(fitted.score, fitted.strategy)
+        raise InputError(f"{reader} needs each new row's group: pass groups=")
+    given = replace(
+        given,
+        groups=banded(given.groups, settings.bands) if by_group else None,
+        node_features=given.node_features if fitted.score.needs_node_features else None,
+    )
+    named = settings.classes is not None
+    rows = new_rows(schema, given, named_classes=named, logits=settings.logits, seed=settings.seed)
+    if schema.population and schema.population.has_strangers(rows):
+        warn(
+            "outside_population",
+            "some of these rows are not of the complete population that the gap was counted "
+            "on, or their probabilities have changed. The promise about the gap omits them",
+        )
+    return rows
+
+
+def sets_to_audit(fitted: Calibration, auditor: Auditor, given: Arguments) -> tuple[Tensor, Rows]:
+    """The sets and their rows, among which the auditor looks for those of the calibration."""
+    lacking = None
+    if auditor.terms.skips_missing and fitted.groups_at_prediction and given.groups is not None:
+        # Such rows would be referred. Any known group serves to get them past the checks.
+        table = group_columns(auditor.as_counted(banded(given.groups, fitted.settings.bands)))
+        lacking = lacks_group(table)
+        groups = {name: np.where(lacking, c[lacking.argmin()], c) for name, c in table.items()}
+        given = replace(given, groups=groups)
+    rows = rows_to_predict(fitted, given)
+    if fitted.schema.seen:
+        auditor.look_for(fitted.schema.seen, rows)
+    sets = fitted.predict(rows)
+    if lacking is not None and len(lacking) == len(sets):
+        sets[lacking.nonzero()[0].tolist()] = True
+    return sets, rows
+
+
+def serve(fitted: Calibration, given: Arguments) -> Served:
+    """A row that ``rows_to_predict`` refuses gets the full set, and a reason."""
+    schema = fitted.schema
+    if (row := one_row(given.probabilities, schema, fitted.settings.logits)) is not None:
+        given = replace(given, probabilities=row)
+        if given.groups is None and schema.grouping:
+            given = replace(given, groups={name: [None] for name in schema.grouping.columns})
+    # A graph without one of its nodes is another graph, so there a bad row is an error.
+    on_graph = given.nodes is not None or given.edge_index is not None
+    unread = _not_numbers(given.probabilities) & (not on_graph)
+    sets = np.ones((len(unread), len(schema.classes)), bool)
+    reasons = np.full(len(unread), None, object)
+    reasons[unread], good = "a score is not a number", np.flatnonzero(~unread)
+    while len(good):
+        try:
+            sets[good] = fitted.predict(rows_to_predict(fitted, given.take(good))).cpu().numpy()
+            break
+        except RowError as error:
+            if error.mask is None or on_graph:
+                raise
+            reasons[good[error.mask]], good = error.reason, good[~error.mask]
+    return Served(sets, decisions_of(sets, schema.classes), reasons)
+
+
+def _not_numbers(probabilities: Any) -> NDArray[np.bool_]:
+    """The rows with text for a score; none if all have some, since then the table is at fault."""
+
+    def is_text(row: Any) -> bool:
+        try:
+            np.asarray(row, float)
+        except (TypeError, ValueError):
+            return True
+        return False
+
+    none = np.zeros(len(probabilities), bool)
+    if isinstance(probabilities, Tensor) or not is_text(probabilities):
+        return none
+    found = np.array([is_text(row) for row in np.asarray(probabilities, object)])
+    return none if found.all() else found
+
+
+def warn_of_bad_rows(reasons: Counter[str], rows: int) -> None:
+    if reasons:
+        each = "; ".join(f"{reason} ({count:,})" for reason, count in reasons.most_common())
+        warn("bad_rows", f"{reasons.total():,} of {rows:,} rows were referred unread: {each}")
 
 
 def one_row(probabilities: Any, schema: Schema, logits: bool) -> Any:
@@ -30,9 +138,9 @@ def one_row(probabilities: Any, schema: Schema, logits: bool) -> Any:
     if hasattr(probabilities, "iloc") and probabilities.ndim == 1:
         # A row of a data frame has the classes for its index, and a column has not.
         names = list(probabilities.index[: len(schema.classes) + 1])
-        own = NamedColumns(probabilities.to_numpy()[None], names)
-        if len(names) == len(schema.classes) and _names_classes(own, schema):
-            return own
+        named = NamedColumns(probabilities.to_numpy()[None], names)
+        if len(names) == len(schema.classes) and _names_classes(named, schema):
+            return named
         if len(schema.classes) == 2 and isinstance(probabilities.name, str):
             return None
     if isinstance(probabilities, Mapping):

@@ -1,6 +1,7 @@
-"""Scores that look at one row at a time, and so never need the whole table in memory."""
+"""What the built-in scores share: the option ``nonempty``, and working in blocks of rows."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -9,15 +10,45 @@ from torch import Tensor
 
 from faircover.core.data.rows import blocks
 from faircover.core.interfaces.score import as_thresholds
-from faircover.plugin_api import Rows
-from faircover.plugins.scores.shared.nonempty import NonemptyOption
+from faircover.plugin_api import Rows, Score, Term
 
 _MOST_THREADS = 4  # past a few, they mostly wait for the interpreter's lock
 
 
 @dataclass(kw_only=True)
+class NonemptyOption(Score):
+    """``nonempty`` scores the top label minus infinity, so that every set holds it.
+
+    That happens before calibration, which keeps every guarantee.
+    """
+
+    nonempty: bool = False
+
+    def keep_top(self, scores: Tensor, probabilities: Tensor) -> Tensor:
+        """Apply the option to ``scores``, in place."""
+        if self.nonempty:
+            scores.scatter_(1, probabilities.argmax(dim=1, keepdim=True), -math.inf)
+        return scores
+
+    def keep_top_terms(self, scores: list[Term], probabilities: Sequence[Term]) -> list[Term]:
+        """The same for a ``formula``."""
+        if not self.nonempty:
+            return scores
+        return [
+            (Term.total(ranked_above(probabilities, label)) == 0).where(-math.inf, score)
+            for label, score in enumerate(scores)
+        ]
+
+
+def ranked_above(probabilities: Sequence[Term], label: int) -> list[Term]:
+    """For each other label, 1 if it ranks above this one. Ties go by column."""
+    this = probabilities[label]
+    return [p >= this if k < label else p > this for k, p in enumerate(probabilities) if k != label]
+
+
+@dataclass(kw_only=True)
 class BlockwiseScore(NonemptyOption):
-    """Works through the rows in blocks that fit the cache."""
+    """Looks at one row at a time, and so can work through blocks that fit the cache."""
 
     def table(self, rows: Rows) -> Tensor:
         return blockwise(rows, lambda block, _: self(block))
