@@ -16,6 +16,7 @@ from faircover.core.rates.comparison import resolve_metrics
 from faircover.core.rates.criterion import Closeness, require_fixed_cells
 from faircover.core.rates.pairing import Pairing, Partition
 from faircover.core.registry import registry
+from faircover.inputs.group_options import GroupOptions
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.decisions import default_score
 
@@ -79,7 +80,9 @@ class Method:
 
     @property
     def pairing(self) -> Pairing:
-        return Pairing.of(self.separately, self.reference_group)
+        return GroupOptions(
+            separately=self.separately, reference_group=self.reference_group
+        ).pairing
 
     def partitions(self, groups: Groups) -> list[Partition]:
         """The sets of groups within which gaps are taken."""

@@ -14,7 +14,6 @@ from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
 from faircover.core.interfaces.backend import Backend, Progress, Split, TrainingSettings
 from faircover.core.interfaces.dataset import NodeData
-from faircover.core.rates.pairing import Pairing
 from faircover.core.registry import registry
 from faircover.core.warnings import (
     WarningText,
@@ -45,6 +44,7 @@ from faircover.experiments.studies.model_comparison import gap_change, judge_tar
 from faircover.experiments.studies.plan import DataEntry, read_plan
 from faircover.experiments.studies.report import StudyReport, study_folder
 from faircover.experiments.studies.slices import RESULT_KEYS, Result, grouped, result_name
+from faircover.inputs.group_options import GroupOptions
 from faircover.plugins.backends.ranks import is_main_process
 from faircover.plugins.backends.shared.training import check_settings
 
@@ -158,7 +158,7 @@ class DataStudy:
 
     def _description(self) -> dict[str, Any]:
         backends = {model.family: model.backend for model in self.models}
-        pairing = Pairing.of(self.entry.separately, self.entry.reference_group)
+        pairing = GroupOptions(**GroupOptions.among(dict(self.entry))).pairing
         return {
             "title": self.entry.title,
             "name": self.entry.name,
