@@ -6,9 +6,6 @@ from fractions import Fraction
 import numpy as np
 from torch import Tensor
 
-from faircover.core.warnings import WarningText
-from faircover.core.wording import FEWEST_SHOWN
-
 
 def conformal_rank(rows: int, alpha: float) -> int:
     """Which of ``rows`` sorted scores, counting from 1, is the threshold.
@@ -40,34 +37,3 @@ def conformal_threshold(scores: Tensor, alpha: float) -> float:
     if scores.is_cpu:
         return float(np.partition(scores.detach().numpy(), rank - 1)[rank - 1])
     return float(scores.kthvalue(rank).values)
-
-
-def threshold_warnings(
-    scores: Tensor, threshold: float, alpha: float, whose: str = "calibration"
-) -> list[str]:
-    """Why a conformal threshold gives larger sets than expected: too few rows, or ties."""
-    rows, rank = len(scores), conformal_rank(len(scores), alpha)
-    if rank > rows:
-        # The count of a small group's rows in one class would give their labels away.
-        count = rows if rows >= FEWEST_SHOWN else f"fewer than {FEWEST_SHOWN}"
-        return [
-            WarningText(
-                "few_rows",
-                f"{whose} has {count} rows, and alpha={alpha} needs {rows_needed(alpha)}: "
-                "its threshold is infinite, which gives full sets",
-            )
-        ]
-    if rows < FEWEST_SHOWN:
-        return []
-    covered = int((scores <= threshold).sum())
-    # Labels that score minus infinity are in every set by design, and finer input changes nothing.
-    if threshold > -math.inf and covered - rank > max(2.0, rows * alpha / 5):
-        return [
-            WarningText(
-                "tied_scores",
-                f"{whose} has many scores tied at the threshold, which lifts coverage to about "
-                f"{covered / rows:.1%}. Pass logits or unrounded probabilities, or use a "
-                "randomised score with row ids",
-            )
-        ]
-    return []

@@ -5,14 +5,13 @@ import math
 import torch
 
 from faircover.core.rates.bounds import Array
-from faircover.core.threshold import threshold_warnings
 from faircover.plugin_api import Claim, Goal, Promise, Rows, Score, conformal_threshold, require
 from faircover.plugins.strategies.certification.counts import smallest_thresholds
 from faircover.plugins.strategies.certification.curves import Curve, build_curves
 from faircover.plugins.strategies.certification.diagnosis import FoundThresholds
 from faircover.plugins.strategies.certification.label_thresholds import ThresholdProposer
 from faircover.plugins.strategies.certification.pipeline import Request, certify, with_unlabelled
-from faircover.plugins.strategies.thresholds import LabelThresholds
+from faircover.plugins.strategies.thresholds import LabelThresholds, threshold_warnings
 
 
 class Fair(LabelThresholds):

@@ -2,9 +2,8 @@
 
 import torch
 
-from faircover.core.threshold import threshold_warnings
 from faircover.plugin_api import Claim, Goal, Promise, Rows, Score, conformal_threshold
-from faircover.plugins.strategies.thresholds import LabelThresholds
+from faircover.plugins.strategies.thresholds import LabelThresholds, threshold_warnings
 
 
 class Marginal(LabelThresholds):

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from faircover.core.rates.bounds import Array
-from faircover.core.threshold import threshold_warnings
-from faircover.core.warnings import first_few
+from faircover.core.threshold import conformal_rank, rows_needed
+from faircover.core.warnings import WarningText, first_few
+from faircover.core.wording import FEWEST_SHOWN
 from faircover.plugin_api import (
     Grouping,
     Promise,
@@ -95,3 +96,34 @@ def last_miss(thresholds: Array, groups: Array, labels: Array, true_scores: Arra
         missed = true_scores > lowest_ahead[middle, groups, labels]
         low, high = np.where(open_ & missed, middle, low), np.where(open_ & ~missed, middle, high)
     return low
+
+
+def threshold_warnings(
+    scores: Tensor, threshold: float, alpha: float, whose: str = "calibration"
+) -> list[str]:
+    """Why a conformal threshold gives larger sets than expected: too few rows, or ties."""
+    rows, rank = len(scores), conformal_rank(len(scores), alpha)
+    if rank > rows:
+        # The count of a small group's rows in one class would give their labels away.
+        count = rows if rows >= FEWEST_SHOWN else f"fewer than {FEWEST_SHOWN}"
+        return [
+            WarningText(
+                "few_rows",
+                f"{whose} has {count} rows, and alpha={alpha} needs {rows_needed(alpha)}: "
+                "its threshold is infinite, which gives full sets",
+            )
+        ]
+    if rows < FEWEST_SHOWN:
+        return []
+    covered = int((scores <= threshold).sum())
+    # Labels that score minus infinity are in every set by design, and finer input changes nothing.
+    if threshold > -math.inf and covered - rank > max(2.0, rows * alpha / 5):
+        return [
+            WarningText(
+                "tied_scores",
+                f"{whose} has many scores tied at the threshold, which lifts coverage to about "
+                f"{covered / rows:.1%}. Pass logits or unrounded probabilities, or use a "
+                "randomised score with row ids",
+            )
+        ]
+    return []

@@ -34,7 +34,7 @@ from xxhash import xxh3_64_intdigest
 from faircover.auditing.assessment import without_passes
 from faircover.auditing.auditor import Auditor
 from faircover.auditing.report import AuditReport
-from faircover.auditing.terms import Terms
+from faircover.auditing.terms import Metrics, Terms
 from faircover.core.data.columns import as_column, factorize
 from faircover.core.data.groups import group_columns
 from faircover.core.data.noise import text_keys
@@ -48,8 +48,9 @@ from faircover.inputs.arrays import as_id_keys, check_row_order
 from faircover.inputs.assemble import Arguments, Table, Unlabelled
 from faircover.inputs.bands import Bands
 from faircover.inputs.fingerprint import Fingerprint, Reuse
+from faircover.inputs.group_options import Reference
 from faircover.inputs.independence import Copies
-from faircover.predictor.conformal import ConformalPredictor, Metrics, ReferenceGroup
+from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.decisions import warn_unless_monotone
 
 __all__ = ["FairConformalClassifier"]
@@ -103,7 +104,7 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         calibration_size: float = 0.3,
         prefit: bool = False,
         separately: bool = False,
-        reference_group: ReferenceGroup | None = None,
+        reference_group: Reference | None = None,
         bands: Bands | None = None,
         missing_group: str = "error",
         random_state: int | np.random.RandomState | None = None,
@@ -304,7 +305,7 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         positive_labels: ArrayLike | None = None,
         confidence: float = 0.95,
         separately: bool | None = None,
-        reference_group: ReferenceGroup | None = None,
+        reference_group: Reference | None = None,
         min_coverage: float | None = None,
         max_referral: float | None = None,
         strict: bool = False,

@@ -8,7 +8,6 @@ import numpy as np
 from torch import Tensor
 
 from faircover.core.rates.bounds import Array
-from faircover.core.threshold import threshold_warnings
 from faircover.plugin_api import Goal, Promise, Rows, conformal_threshold, require
 from faircover.plugins.strategies.certification.counts import (
     check_met_when_always_included,
@@ -35,6 +34,7 @@ from faircover.plugins.strategies.certification.pipeline import (
     Sizes,
     divide_for_thresholds,
 )
+from faircover.plugins.strategies.thresholds import threshold_warnings
 
 _STEPS, _STEPS_AT_ONCE = 128, 32
 # Starts just above the coverage threshold: (standard errors above it, weight against full sets).

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, Self
 
@@ -12,13 +11,11 @@ from torch import Tensor
 
 from faircover.auditing.auditor import Auditor
 from faircover.auditing.report import AuditReport
-from faircover.auditing.terms import Terms
+from faircover.auditing.terms import Metrics, Terms
 from faircover.core.data.classes import MAX_CLASSES
 from faircover.core.data.columns import as_column, as_text
-from faircover.core.data.groups import Groups
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
-from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.rates.comparison import resolve_metrics
@@ -29,7 +26,7 @@ from faircover.inputs.arrays import as_numbers, check_row_order
 from faircover.inputs.assemble import Arguments, RowPicker, Table, Unlabelled
 from faircover.inputs.bands import Bands, check_bands
 from faircover.inputs.classes import class_names
-from faircover.inputs.group_options import GroupOptions
+from faircover.inputs.group_options import GroupOptions, GroupValues, Reference
 from faircover.inputs.intake import Intake
 from faircover.inputs.schema import Schema
 from faircover.predictor.calibration import Calibration, calibrate
@@ -52,10 +49,6 @@ from faircover.predictor.saving import from_document, to_document
 from faircover.predictor.settings import Settings
 from faircover.predictor.summary import CalibrationSummary, described
 from faircover.storage.document import read_document, write_document
-
-Metrics = str | FairnessMetric | Sequence[str | FairnessMetric]
-Label = str | int | float | bool
-ReferenceGroup = Label | Sequence[Label] | Mapping[str, Label]
 
 
 class ConformalPredictor:
@@ -94,9 +87,9 @@ class ConformalPredictor:
         *,
         classes: ArrayLike | None = None,
         logits: bool = False,
-        positive_class: Label | None = None,
+        positive_class: str | float | None = None,
         separately: bool = False,
-        reference_group: ReferenceGroup | None = None,
+        reference_group: Reference | None = None,
         bands: Bands | None = None,
         missing_group: str = "error",
     ) -> None:
@@ -156,7 +149,7 @@ class ConformalPredictor:
         self,
         probabilities: Table,
         labels: ArrayLike,
-        groups: Table | Groups | None = None,
+        groups: GroupValues | None = None,
         *,
         ids: Table | None = None,
         features: Table | None = None,
@@ -259,7 +252,7 @@ class ConformalPredictor:
     def predict(
         self,
         probabilities: Table,
-        groups: Table | Groups | None = None,
+        groups: GroupValues | None = None,
         *,
         ids: Table | None = None,
         features: Table | None = None,
@@ -301,7 +294,7 @@ class ConformalPredictor:
     def decide(
         self,
         probabilities: Table,
-        groups: Table | Groups | None = None,
+        groups: GroupValues | None = None,
         *,
         ids: Table | None = None,
         features: Table | None = None,
@@ -332,7 +325,7 @@ class ConformalPredictor:
     def serve(
         self,
         probabilities: Table,
-        groups: Table | Groups | None = None,
+        groups: GroupValues | None = None,
         *,
         ids: Table | None = None,
         features: Table | None = None,
@@ -360,7 +353,7 @@ class ConformalPredictor:
         positive_labels: ArrayLike | None = None,
         confidence: float = 0.95,
         separately: bool | None = None,
-        reference_group: ReferenceGroup | None = None,
+        reference_group: Reference | None = None,
         min_coverage: float | None = None,
         max_referral: float | None = None,
         strict: bool = False,
@@ -389,7 +382,7 @@ class ConformalPredictor:
         self,
         probabilities: Table,
         labels: ArrayLike | None,
-        groups: Table | Groups,
+        groups: GroupValues,
         *,
         ids: Table | None = None,
         features: Table | None = None,
@@ -401,7 +394,7 @@ class ConformalPredictor:
         positive_labels: ArrayLike | None = None,
         confidence: float = 0.95,
         separately: bool | None = None,
-        reference_group: ReferenceGroup | None = None,
+        reference_group: Reference | None = None,
         min_coverage: float | None = None,
         max_referral: float | None = None,
         strict: bool = False,

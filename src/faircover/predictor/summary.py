@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from faircover.auditing import cautions
-from faircover.auditing.figures import set_figures
 from faircover.core.data.rows import Rows
-from faircover.core.rates.pairing import Partition
-from faircover.core.rates.tally import Tally
 from faircover.core.threshold import conformal_threshold
 from faircover.core.warnings import code_of, reworded, warning_fields, warnings_in
 from faircover.core.wording import FEWEST_SHOWN, is_small
@@ -20,7 +19,6 @@ from faircover.predictor.decisions import NOT_MONOTONE, cutoffs
 from faircover.results import Report
 
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 10_000, 2**18
-_SHARES = ("mean_size", "empty_share", "referral_share", "full_share", "decisions")
 
 
 class CalibrationSummary(Report):
@@ -40,22 +38,10 @@ def described(calibration: Calibration, rows: Rows, decides: bool) -> Calibratio
     """
     most = max(100, min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // len(rows.classes)))
     rows = rows.take(slice(None, None, -(-len(rows) // most)))
-    sets, groups = calibration.predict(rows), rows.known_groups
-    names, codes = (groups.names, groups.codes) if groups else ([""], 0 * rows.labels)
-    keys = _SHARES if len(rows.classes) == 2 else _SHARES[:-1]
-
-    def measured(sets: torch.Tensor) -> dict[str, Any]:
-        tally = Tally.count(sets, rows.labels, codes, len(names)).map(torch.Tensor.cpu)
-        return set_figures(tally, [Partition.crossed(names)], rows.classes, 0.025)
-
-    def shares(figures: Mapping[str, Any]) -> dict[str, Any]:
-        each = {
-            name: {key: group[key] for key in keys} for name, group in figures["groups"].items()
-        }
-        return {key: figures[key] for key in keys} | {"groups": each if groups else {}}
-
-    figures = measured(sets)
+    sets = calibration.predict(rows)
+    figures = _set_shares(sets, rows)
     compared = decides and calibration.strategy.uses_criterion
+    plain = _set_shares(_plain_sets(calibration, rows), rows) if compared else None
 
     rule, warnings = cutoffs(calibration), warnings_in(calibration.summary)
     warnings += [NOT_MONOTONE] if decides and rule is None else []
@@ -64,8 +50,8 @@ def described(calibration: Calibration, rows: Rows, decides: bool) -> Calibratio
         warnings += [t for t in found if code_of(t) == "mostly_empty" or decides]
     table = calibration.strategy.threshold_table(calibration.schema.grouping)
     summary = calibration.summary | {
-        "sets": shares(figures),
-        **({"plain_sets": shares(measured(_plain_sets(calibration, rows)))} if compared else {}),
+        "sets": _without_rows(figures),
+        **({} if plain is None else {"plain_sets": _without_rows(plain)}),
         "cutoffs": rule,
         "splits_ties": bool(table and table.splits_ties),
         "score_column": "log-odds" if calibration.settings.logits else "probability",
@@ -73,6 +59,45 @@ def described(calibration: Calibration, rows: Rows, decides: bool) -> Calibratio
         **warning_fields(warnings),
     }
     return replace(calibration, summary=shareable_summary(summary))
+
+
+def _set_shares(sets: torch.Tensor, rows: Rows) -> dict[str, Any]:
+    """An audit's figures of the sizes of the sets. A whole audit takes as long as calibrating."""
+    marks, groups, classes = sets.cpu().numpy(), rows.known_groups, len(rows.classes)
+    names, codes = (groups.names, groups.codes.cpu().numpy()) if groups else ([""], 0)
+    # With two classes a set of one label is counted by that label: 1 or 2, and the full set 3.
+    weights = np.array([1, 2]) if classes == 2 else np.ones(classes, int)
+    sizes = np.array([0, 1, 1, 2]) if classes == 2 else np.arange(classes + 1)
+    kinds = codes * len(sizes) + marks @ weights
+    counts = np.bincount(kinds, minlength=len(names) * len(sizes)).reshape(len(names), -1)
+
+    def shares(count: NDArray[np.int64]) -> dict[str, Any]:
+        total = int(count.sum())
+
+        def share(part: Any) -> float | None:
+            return int(part) / total if total else None
+
+        decisions = dict(zip(rows.classes, map(share, count[1:]), strict=False))
+        return {
+            "rows": total,
+            "mean_size": share(count @ sizes),
+            "empty_share": share(count[0]),
+            "referral_share": share(count @ (sizes != 1)),
+            "full_share": share(count[-1]),
+            **({"decisions": decisions} if classes == 2 else {}),
+        }
+
+    return shares(counts.sum(axis=0)) | {
+        "groups": dict(zip(names, map(shares, counts), strict=True))
+    }
+
+
+def _without_rows(figures: Mapping[str, Any]) -> dict[str, Any]:
+    """As the summary keeps them. The group without a name stands for rows without groups."""
+    kept = {key: value for key, value in figures.items() if key != "rows"}
+    if "groups" in kept:
+        kept["groups"] = {name: _without_rows(f) for name, f in kept["groups"].items() if name}
+    return kept
 
 
 def _plain_sets(calibration: Calibration, rows: Rows) -> torch.Tensor:

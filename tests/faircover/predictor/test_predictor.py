@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 import torch
 from scipy.stats import kstest
-from simulated import FALSE_ALARM, draw
+from simulated import FALSE_ALARM, draw, warning_codes
 
 from faircover import ConformalPredictor, FaircoverWarning, Groups, InputError, Rows
 from faircover.core.data.noise import probability_keys
@@ -242,3 +242,14 @@ def test_a_split_of_rows_that_share_one_key_is_still_random():
         shares.append(int(rows.split(0.5)[0].labels.sum()) - ones / 2)
     # One fixed shuffle of the sorted rows would move these by at most 1/2 at each step.
     assert np.abs(np.diff(shares)).mean() > 3
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_summary_counts_sets_as_an_audit_does(classes):
+    rows = draw(500, classes)
+    with warning_codes():
+        predictor = ConformalPredictor(0.3, "aps").calibrate(*rows)
+        report, shares = predictor.audit(*rows).to_dict(), predictor.summary().sets
+    pairs = [(shares["groups"][name], report["groups"][name]) for name in "ab"]
+    for summary, audited in [(shares, report), *pairs]:
+        assert all(summary[key] == audited[key] for key in summary.keys() - {"groups"})
