@@ -46,10 +46,10 @@ from faircover.core.rates.criterion import Closeness
 from faircover.core.warnings import WarningText, collecting, issue
 from faircover.inputs.arrays import as_id_keys, check_row_order
 from faircover.inputs.assemble import Arguments, Table, Unlabelled
-from faircover.inputs.bands import Bands
-from faircover.inputs.fingerprint import Fingerprint, Reuse
 from faircover.inputs.group_options import Reference
+from faircover.inputs.groups import Bands
 from faircover.inputs.independence import Copies
+from faircover.inputs.schema import Fingerprint, Reuse
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.decisions import warn_unless_monotone
 

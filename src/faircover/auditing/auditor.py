@@ -31,11 +31,9 @@ from faircover.core.rates.limit import Limit
 from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText, collecting, first_few, warn
 from faircover.inputs.arrays import as_id_keys, as_matrix, as_sets, check_row_order
-from faircover.inputs.bands import Bands, banded
 from faircover.inputs.classes import class_names, column_classes, order_columns
-from faircover.inputs.fingerprint import Fingerprint, Reuse
 from faircover.inputs.group_options import GroupValues, Reference
-from faircover.inputs.groups import restated, skipping
+from faircover.inputs.groups import Bands, banded, restated, skipping
 from faircover.inputs.independence import (
     Copies,
     Keys,
@@ -44,6 +42,7 @@ from faircover.inputs.independence import (
     one_row_each_note,
     set_keys,
 )
+from faircover.inputs.schema import Fingerprint, Reuse
 
 
 class Auditor:

@@ -30,7 +30,7 @@ from faircover.files.columns.node_features import read_features
 from faircover.files.formats.reader import Chunk
 from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
-from faircover.inputs.bands import banded
+from faircover.inputs.groups import banded
 from faircover.plugins.datasets.shared.features import (
     Encoding,
     OneHot,

@@ -29,10 +29,9 @@ from faircover.files.formats.suffixes import open_table
 from faircover.files.formats.writing import write_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.inputs.assemble import Arguments, in_shared_groups, labelled_rows, new_rows
-from faircover.inputs.bands import banded, check_bands
 from faircover.inputs.classes import two_classes
 from faircover.inputs.group_options import GroupOptions
-from faircover.inputs.groups import skipping
+from faircover.inputs.groups import banded, check_bands, skipping
 from faircover.inputs.intake import Intake, warn_of_skipped
 from faircover.inputs.schema import Columns, Schema
 from faircover.predictor.conformal import ConformalPredictor

@@ -31,8 +31,7 @@ from faircover.inputs.arrays import (
 from faircover.inputs.classes import column_classes, column_order, reordered, two_classes
 from faircover.inputs.groups import in_known_groups, matched_columns
 from faircover.inputs.misreading import check_logits, check_score_name, check_unnamed
-from faircover.inputs.schema import Columns, Schema
-from faircover.inputs.ties import match_precision
+from faircover.inputs.schema import Columns, Schema, match_precision
 
 Table = ArrayLike | Mapping[str, ArrayLike]
 """One column or several: an array, a tensor, a list, a data frame, or columns by name."""

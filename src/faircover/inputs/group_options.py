@@ -11,8 +11,7 @@ from faircover.core.data.columns import as_text
 from faircover.core.data.groups import Groups
 from faircover.core.errors import require
 from faircover.core.rates.pairing import Pairing
-from faircover.inputs.bands import Bands, check_bands
-from faircover.inputs.groups import skips_missing
+from faircover.inputs.groups import Bands, check_bands, skips_missing
 
 GroupValues = ArrayLike | Mapping[str, ArrayLike] | Groups
 """One sensitive column ``(rows,)``, or several as a table or a mapping by name."""

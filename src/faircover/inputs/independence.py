@@ -14,7 +14,7 @@ from faircover.core.data.noise import mixed, probability_keys
 from faircover.core.data.rows import Rows
 from faircover.core.errors import InputError, require
 from faircover.core.warnings import WarningText, issue, warn
-from faircover.inputs.fingerprint import Fingerprint
+from faircover.inputs.schema import Fingerprint
 
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 8192, 2**20
 _FALSE_REFUSAL, _CLEAR_DIFFERENCE = 1e-4, 0.03

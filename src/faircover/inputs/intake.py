@@ -20,9 +20,8 @@ from faircover.inputs.assemble import (
     new_rows,
     read_labelled,
 )
-from faircover.inputs.bands import banded
 from faircover.inputs.group_options import GroupOptions
-from faircover.inputs.groups import skipping
+from faircover.inputs.groups import banded, skipping
 from faircover.inputs.independence import Samples, apart_from, check_alike, independent
 from faircover.inputs.misreading import check_calibration, check_log_odds, profiled
 from faircover.inputs.schema import Columns

@@ -18,12 +18,10 @@ from faircover.core.interfaces.strategy import Goal, Strategy
 from faircover.core.registry import registry
 from faircover.core.warnings import WarningText, warn, warning_fields
 from faircover.core.wording import percent
-from faircover.inputs.fingerprint import Fingerprint
 from faircover.inputs.groups import is_group_column
 from faircover.inputs.independence import Samples
 from faircover.inputs.intake import Intake
-from faircover.inputs.schema import Schema
-from faircover.inputs.ties import TiedValues
+from faircover.inputs.schema import Fingerprint, Schema, TiedValues
 from faircover.predictor.settings import Settings
 from faircover.storage.state import plain
 

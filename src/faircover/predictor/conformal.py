@@ -24,9 +24,9 @@ from faircover.core.registry import registry
 from faircover.core.warnings import collecting, issue, warning_fields, warnings_in
 from faircover.inputs.arrays import as_numbers, check_row_order
 from faircover.inputs.assemble import Arguments, RowPicker, Table, Unlabelled
-from faircover.inputs.bands import Bands, check_bands
 from faircover.inputs.classes import class_names
 from faircover.inputs.group_options import GroupOptions, GroupValues, Reference
+from faircover.inputs.groups import Bands, check_bands
 from faircover.inputs.intake import Intake
 from faircover.inputs.schema import Schema
 from faircover.predictor.calibration import Calibration, calibrate

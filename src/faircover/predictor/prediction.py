@@ -20,9 +20,8 @@ from faircover.core.warnings import collecting, warn
 from faircover.core.wording import listed
 from faircover.inputs.arrays import as_id_keys, as_probabilities
 from faircover.inputs.assemble import Arguments, new_rows
-from faircover.inputs.bands import banded
 from faircover.inputs.classes import NamedColumns, column_classes, column_order
-from faircover.inputs.groups import in_known_groups, lacks_group
+from faircover.inputs.groups import banded, in_known_groups, lacks_group
 from faircover.inputs.schema import Schema
 from faircover.predictor.calibration import Calibration, group_reader
 from faircover.predictor.decisions import decisions_of

@@ -26,8 +26,7 @@ from faircover.files.formats.suffixes import open_table
 from faircover.files.options import DEFAULTS, FilePath, ReadOptions
 from faircover.files.pyg import group_values
 from faircover.inputs.arrays import as_node_numbers, as_probabilities
-from faircover.inputs.bands import banded
-from faircover.inputs.groups import in_known_groups
+from faircover.inputs.groups import banded, in_known_groups
 from faircover.plugins.datasets.shared.features import TableEncoding, encode
 from faircover.predictor.calibration import warn_if_void
 from faircover.predictor.conformal import ConformalPredictor

@@ -26,9 +26,8 @@ from faircover.files.columns.group_columns import split_bands
 from faircover.files.predicting import DECISION_COLUMN, REASON_COLUMN
 from faircover.inputs.arrays import RANGE_SLACK, sum_slack
 from faircover.inputs.assemble import Arguments
-from faircover.inputs.bands import Bands, band_names, cuts_for, float32_edges
 from faircover.inputs.classes import NamedColumns
-from faircover.inputs.groups import spelled
+from faircover.inputs.groups import Bands, band_names, cuts_for, float32_edges, spelled
 from faircover.inputs.misreading import check_score_name
 from faircover.predictor.calibration import Calibration, warn_if_void
 from faircover.predictor.conformal import ConformalPredictor

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from faircover.files.formats.reader import TableReader
-from faircover.inputs.bands import check_bands
+from faircover.inputs.groups import check_bands
 
 _BANDED = re.compile(r"(.+):\s*([-+.\d]+(?:\s*,\s*[-+.\d]+)*)\s*")
 
