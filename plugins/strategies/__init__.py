@@ -28,11 +28,11 @@ _STRATEGIES = [
     ),
     (
         "conditional",
-        "overlapping.strategy:Conditional",
+        "overlapping:Conditional",
         "Coverage in each of several overlapping groups",
         "",
     ),
-    ("batch_gcp", "overlapping.strategy:BatchGCP", "As conditional, but only as the rows grow", ""),
+    ("batch_gcp", "overlapping:BatchGCP", "As conditional, but only as the rows grow", ""),
 ]
 
 

@@ -34,7 +34,7 @@ class Fair(LabelThresholds):
                 "no label. Use fair, or per_group",
             )
         request = Request(score, goal, delta=0.0, classwise=self._classwise)
-        counted = certify(ThresholdProposer(request), rows) if goal.complete else None
+        counted = certify(ThresholdProposer(request), rows, goal) if goal.complete else None
         rule, promise = counted or _search(rows, request)
         self.thresholds_ = torch.tensor(rule, dtype=torch.float64)
         return self.with_thresholds(promise, rows)

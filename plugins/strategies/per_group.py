@@ -42,14 +42,14 @@ class PerGroup(Strategy):
         self.thresholds_ = thresholds.view(-1, len(classes)) if self.by_class else thresholds
         by_group = self.thresholds_.tolist()
         if self.by_class:
-            by_group = [dict(zip(classes, own, strict=True)) for own in by_group]
+            by_group = [dict(zip(classes, row, strict=True)) for row in by_group]
         details = {"thresholds": dict(zip(groups.names, by_group, strict=True))}
         return Promise(warnings=warnings, details=details, coverage_rows=len(rows))
 
     def predict(self, rows: Rows, score: Score) -> Tensor:
         codes = rows.groups.codes
-        own = self.thresholds_.to(codes.device).index_select(0, codes)
-        return score.below(rows, own.view(len(rows), -1))
+        thresholds = self.thresholds_.to(codes.device).index_select(0, codes)
+        return score.below(rows, thresholds.view(len(rows), -1))
 
     def threshold_table(self, grouping: Grouping | None) -> ThresholdTable:
         assert grouping is not None

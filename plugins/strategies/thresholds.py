@@ -51,7 +51,7 @@ class LabelThresholds(Strategy):
         """``promise``, with the thresholds among its details."""
         values: Any = self.thresholds_.tolist()
         if self.thresholds_.dim() == 2:
-            by_group = (dict(zip(rows.classes, own, strict=True)) for own in values)
+            by_group = (dict(zip(rows.classes, row, strict=True)) for row in values)
             details = {"thresholds": dict(zip(rows.groups.names, by_group, strict=True))}
         elif self.thresholds_.dim():
             details = {"thresholds": dict(zip(rows.classes, values, strict=True))}

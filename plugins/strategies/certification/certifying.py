@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from faircover.plugin_api import Claim, Goal, Promise, Rows, Score, require
+from faircover.plugins.strategies.certification.diagnosis import no_rule_error
 from faircover.plugins.strategies.certification.label_thresholds import ThresholdProposer
-from faircover.plugins.strategies.certification.no_rule import no_rule_error
 from faircover.plugins.strategies.certification.pipeline import Proposer, Request, certify
 from faircover.plugins.strategies.certification.tables import TableProposer
 from faircover.plugins.strategies.thresholds import LabelThresholds
@@ -38,10 +38,10 @@ class GapStrategy(LabelThresholds):
     def claim(self) -> Claim:  # type: ignore[override]
         return Claim(gap="population", delta=self.delta)
 
-    def _certify(self, proposer: Proposer, rows: Rows) -> Promise:
-        found = certify(proposer, rows)
+    def _certify(self, proposer: Proposer, rows: Rows, goal: Goal) -> Promise:
+        found = certify(proposer, rows, goal)
         if found is None:
-            raise no_rule_error(rows, proposer.request)
+            raise no_rule_error(rows, goal, proposer.request)
         rule, promise = found
         self._adopt(torch.tensor(rule, dtype=torch.float64))
         return self.with_thresholds(promise, rows)
@@ -69,7 +69,7 @@ class Certifying(GapStrategy):
         ``score`` must have learned nothing from these rows, nor from the unlabelled ones.
         """
         proposer = TableProposer if goal.criterion.sees_sets else ThresholdProposer
-        return self._certify(proposer(self._request(score, goal)), rows)
+        return self._certify(proposer(self._request(score, goal)), rows, goal)
 
     def _request(self, score: Score, goal: Goal) -> Request:
         by_group = self.groups_at_prediction

@@ -53,8 +53,8 @@ def raise_groups(scores: Tensor, rows: Rows, goal: Goal, thresholds: Array) -> t
         for curve in curves:
             label, spread = curve.comparison.label, curve.comparison.contrast.spread
             cells = [curve.cells[group] for group in present.tolist()]
-            own = zip(cells, table[present, label], strict=True)
-            rates = np.array([cell.searchsorted(t, side="right") / len(cell) for cell, t in own])
+            pairs = zip(cells, table[present, label], strict=True)
+            rates = np.array([cell.searchsorted(t, side="right") / len(cell) for cell, t in pairs])
             gaps = spread(rates, rates.max())
             gap = max(gap, float(gaps.max()))
             for index in np.flatnonzero(gaps > curve.closeness + ROUNDING).tolist():
@@ -146,8 +146,8 @@ class _Search:
     def _may_accept(self, counts: Counts) -> Array:
         """For each piece between two edges: whether its most favourable counts are acceptable."""
         corners = [
-            self._ends(replace(counts, hits=counts.hits[own], group_hits=counts.group_hits[whole]))
-            for own in (slice(-1), slice(1, None))
+            self._ends(replace(counts, hits=counts.hits[cell], group_hits=counts.group_hits[whole]))
+            for cell in (slice(-1), slice(1, None))
             for whole in (slice(-1), slice(1, None))
         ]
         lows, highs = np.array(corners).swapaxes(0, 1)

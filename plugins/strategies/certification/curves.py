@@ -48,10 +48,10 @@ def build_curves(scores: Tensor, rows: Rows, criterion: Criterion) -> list[Curve
     labels = rows.with_labels().labels.cpu().numpy()
     curves = []
     for partition in criterion.pairing.partitions(rows.groups.grouping):
-        own = _curves_among(partition, rows, table, labels, criterion)
+        found = _curves_among(partition, rows, table, labels, criterion)
         if partition.reference is not None:
-            own = [curve.take(family) for curve in own for family in partition.families]
-        curves += own if len(partition.names) > 1 else []
+            found = [curve.take(family) for curve in found for family in partition.families]
+        curves += found if len(partition.names) > 1 else []
     return curves
 
 
@@ -88,7 +88,7 @@ def curves_of(curves: Sequence[Curve], label: int | None) -> list[Curve]:
 def smallest_cell(curves: Sequence[Curve]) -> tuple[Curve, int]:
     """The curve and the group whose cell has the fewest rows."""
     sizes = [_lengths(curve.cells) for curve in curves]
-    index = int(np.argmin([own.min() for own in sizes]))
+    index = int(np.argmin([cells.min() for cells in sizes]))
     return curves[index], int(sizes[index].argmin())
 
 

@@ -107,13 +107,13 @@ class ThresholdProposer(Proposer):
             lowest, low_starts = floor, [(floor, sum(weight for _, weight in _LOW_STARTS))]
         sequences = []
         for label in labels:
-            own = curves_of(curves, label)
+            label_curves = curves_of(curves, label)
             column = table if label is None else table[:, label]
             thresholds = falling_steps([column, true_scores], lowest, [t for t, _ in low_starts])
             weights = np.zeros(len(thresholds))
             weights[:1] = 1.0
             for threshold, weight in low_starts:
-                if not clearly_unfair(own, np.array([threshold]))[0]:
+                if not clearly_unfair(label_curves, np.array([threshold]))[0]:
                     weights[thresholds == threshold] += weight
             sequences.append(FixedSequence(label, thresholds, weights / max(1.0, weights.sum())))
         return sequences

@@ -28,7 +28,7 @@ _Levels = TypeVar("_Levels", float, Array)
 
 @dataclass(frozen=True)
 class Request:
-    """What is to be certified. It holds the unlabelled rows, which steps read only as a part.
+    """What is to be certified, and by which ``bounds`` if there are tests.
 
     ``classwise`` allows a threshold for each label, and ``by_group`` one for each group.
     """
@@ -136,7 +136,9 @@ class Proposer(ABC):
     """What a strategy brings to the pipeline. One instance serves one calibration."""
 
     def __init__(self, request: Request) -> None:
-        self.request, self.score, self.goal = request, request.score, request.goal
+        # The unlabelled rows reach a step only as its part.
+        self.score, self.goal = request.score, replace(request.goal, unlabelled=None)
+        self.request = replace(request, goal=self.goal)
 
     @property
     @abstractmethod
@@ -154,9 +156,9 @@ class Proposer(ABC):
         """The rules to verify, each at a level from ``ledger``."""
 
 
-def certify(proposer: Proposer, rows: Rows) -> tuple[Array, Promise] | None:
+def certify(proposer: Proposer, rows: Rows, goal: Goal) -> tuple[Array, Promise] | None:
     """The thresholds of a verified rule and their promise, or None if no rule was found."""
-    parts = proposer.division(in_fixed_order(rows), proposer.goal)
+    parts = proposer.division(in_fixed_order(rows), goal)
     sizes, ledger = Sizes.of(parts.verifying), Ledger(proposer.request.delta)
     if parts.learning is not None:
         proposer.learn(parts.learning, parts.teaching, sizes)

@@ -76,12 +76,12 @@ class TableSearch:
         self.members = [np.flatnonzero(self.owners == owner) for owner in range(shape[0])]
         self.grid = np.empty((*shape, STEPS + 1))
         self.entry = np.empty(self.scores.shape, int)
-        for owner, own in enumerate(self.members):
-            sample = self.scores[own] if len(own) >= 20 else self.scores
+        for owner, members in enumerate(self.members):
+            sample = self.scores[members] if len(members) >= 20 else self.scores
             for label in range(self.classes):
                 grid = _grid(sample[:, label] if classwise else sample.ravel())
                 self.grid[owner, label] = grid
-                self.entry[own, label] = grid.searchsorted(self.scores[own, label])
+                self.entry[members, label] = grid.searchsorted(self.scores[members, label])
         self.inside = [c.counted(self.labels).numpy() for c in criterion.comparisons]
         self.ratios = [
             max(1, int(sizes.cells(comparison).sum())) / max(1, int(inside.sum()))
@@ -136,8 +136,8 @@ class TableSearch:
                 position.shape[0], self.classes if self.classwise else 1
             ):
                 moved = slice(label, label + 1) if self.classwise else slice(None)
-                own = self.members[owner]
-                cost, covered, tried = self._try(sets, sums, own, moved)
+                members = self.members[owner]
+                cost, covered, tried = self._try(sets, sums, members, moved)
                 estimates = self._estimates(tried)
                 each = np.repeat(errors, len(self.partitions))
                 excess = sum(e.excess(z).clip(0) ** 2 for e, z in zip(estimates, each, strict=True))
@@ -148,7 +148,7 @@ class TableSearch:
                 lowest = int(floor[owner, moved].max())
                 step = lowest + int(value[lowest:].argmin())
                 position[owner, moved] = step
-                sets[own, moved] = torch.from_numpy(self.entry[own, moved] <= step)
+                sets[members, moved] = torch.from_numpy(self.entry[members, moved] <= step)
                 sums = [part[:, step] for part in tried]
             if coverage is not None:
                 price = max(0.0, price + stiffness * (coverage - float(covered[step])) / 2)
@@ -159,20 +159,24 @@ class TableSearch:
         moves = self.classes if self.classwise else self.classes**2
         return 2 * moves * len(self.inside) * self.scores.size <= _MOST_WORK
 
-    def _values(self, index: int, sets: Tensor, own: Array) -> Array:
+    def _values(self, index: int, sets: Tensor, members: Array) -> Array:
         """What each row adds to the cell's hits, to the group's, and to the cell's squares."""
-        values = self.criterion.comparisons[index].measure(sets, self.labels[own]).double().numpy()
-        inside = values * self.inside[index][own]
-        return np.stack([inside, values * self.usable[index][own], inside * values])
+        values = (
+            self.criterion.comparisons[index].measure(sets, self.labels[members]).double().numpy()
+        )
+        inside = values * self.inside[index][members]
+        return np.stack([inside, values * self.usable[index][members], inside * values])
 
-    def _sums(self, index: int, sets: Tensor, own: Array) -> Array:
-        values = self._values(index, sets, own)
-        return np.stack([np.bincount(self.groups[own], part, self.num_groups) for part in values])
+    def _sums(self, index: int, sets: Tensor, members: Array) -> Array:
+        values = self._values(index, sets, members)
+        return np.stack(
+            [np.bincount(self.groups[members], part, self.num_groups) for part in values]
+        )
 
     def _try(
-        self, sets: Tensor, sums: Sequence[Array], own: Array, moved: slice
+        self, sets: Tensor, sums: Sequence[Array], members: Array, moved: slice
     ) -> tuple[Array, Array, list[Array]]:
-        """The mean cost, the coverage and the sums, at every step of some of ``own``'s labels."""
+        """The mean cost, coverage and sums at every step of the ``moved`` labels of ``members``."""
         labels, width = self.labels.numpy(), STEPS + 1
         known = max(1, int((labels >= 0).sum()))
 
@@ -182,21 +186,21 @@ class TableSearch:
             )
 
         def state(of: Tensor) -> list[Array]:
-            measures = (self._values(index, of, own) for index in range(len(sums)))
-            return [self.cost(of)[None] / len(sets), covered(of, own)[None] / known, *measures]
+            measures = (self._values(index, of, members) for index in range(len(sums)))
+            return [self.cost(of)[None] / len(sets), covered(of, members)[None] / known, *measures]
 
         totals = [self.cost(sets).mean(), covered(sets, np.arange(len(sets))).sum() / known]
-        growing, before = sets[own], state(sets[own])
+        growing, before = sets[members], state(sets[members])
         growing[:, moved] = False
-        changes = [(np.zeros(len(own), int), after := state(growing), before)]
-        order = self.entry[own, moved].argsort(axis=1, kind="stable") + (moved.start or 0)
+        changes = [(np.zeros(len(members), int), after := state(growing), before)]
+        order = self.entry[members, moved].argsort(axis=1, kind="stable") + (moved.start or 0)
         for entering in order.T:
-            growing[np.arange(len(own)), entering] = True
+            growing[np.arange(len(members)), entering] = True
             before, after = after, state(growing)
-            changes.append((self.entry[own, entering], after, before))
+            changes.append((self.entry[members, entering], after, before))
         found = []
         for part in range(len(before)):
-            groups, count = (self.groups[own], self.num_groups) if part > 1 else (0, 1)
+            groups, count = (self.groups[members], self.num_groups) if part > 1 else (0, 1)
             change = sum(
                 np.stack(
                     [

@@ -241,9 +241,9 @@ def _p_values(
     worst = np.full((_DRAWS, len(estimates)), -np.inf)
     scales = noise * np.geomspace(*_NOISE_SCALES, _DRAWS)[:, None]
     each = np.repeat(errors, len(estimates[0]) // len(errors))
-    for index, own in enumerate(zip(*estimates, strict=True)):
-        contrast, closeness = own[0].comparison.contrast, own[0].closeness
-        for rule, estimate in enumerate(own):
+    for index, by_rule in enumerate(zip(*estimates, strict=True)):
+        contrast, closeness = by_rule[0].comparison.contrast, by_rule[0].closeness
+        for rule, estimate in enumerate(by_rule):
             random = np.random.default_rng(index)  # the same draws for every rule
             for rates, error in estimate.families():
                 seen = (rates + scales * error * random.standard_normal((_DRAWS, len(rates)))).clip(

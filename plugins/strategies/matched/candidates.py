@@ -116,15 +116,15 @@ def _raised(cut: Array, population: Scored, rows: Rows, goal: Goal) -> tuple[Arr
     scores, draws, found = population.scores, population.draws, cut.copy()
     sets, places, floor = population.sets(cut), np.empty(scores.shape), np.empty(cut.shape[:2])
     cells = {}
-    for group, own in enumerate(population.by_group(len(cut))):
+    for group, members in enumerate(population.by_group(len(cut))):
         for label in range(scores.shape[1]):
-            order = own[np.lexsort([draws[own], scores[own, label]])]
+            order = members[np.lexsort([draws[members], scores[members, label]])]
             pairs = np.stack([scores[order, label], draws[order]], axis=1)
             # Rows that no cut can part share a place. A score of minus infinity is always a hit.
             pairs[np.isneginf(pairs[:, 0]), 1] = 1.0
-            first = np.append(True, (pairs[1:] != pairs[:-1]).any(axis=1))[: len(own)]
+            first = np.append(True, (pairs[1:] != pairs[:-1]).any(axis=1))[: len(members)]
             places[order, label], cells[group, label] = first.cumsum() - 1, pairs[first]
-            floor[group, label] = places[own[sets[own, label]], label].max(initial=-1)
+            floor[group, label] = places[members[sets[members, label]], label].max(initial=-1)
     reached, gap = raise_groups(torch.from_numpy(places), rows, goal, floor)
     for group, label in np.argwhere(reached > floor).tolist():
         (score, draw), *later = cells[group, label][int(reached[group, label]) :][:2]

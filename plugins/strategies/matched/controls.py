@@ -59,8 +59,8 @@ class Control:
             assert reading is not None
             _, at_none, at_all = reading
             sums, squares = (at_none**n * (sizes - hits) + at_all**n * hits for n in (1, 2))
-            own = squares if comparison.contrast.takes_quantities else None
-            yield comparison, Counts(sums, sizes, sums, sizes, own, comparison.largest)
+            squared = squares if comparison.contrast.takes_quantities else None
+            yield comparison, Counts(sums, sizes, sums, sizes, squared, comparison.largest)
 
     def keys(self, scores: Array, labels: Array) -> Array:
         if self.key == "larger":
@@ -87,8 +87,8 @@ def find_controls(criterion: Criterion, score: Score) -> list[Control] | None:
     if shared and len(found) > 1:
         return None
     controls = []
-    for key, own in found.items():
-        comparisons, each = zip(*own, strict=True)
+    for key, pairs in found.items():
+        comparisons, each = zip(*pairs, strict=True)
         if not all(c.members.equal(comparisons[0].members) for c in comparisons):
             return None
         controls.append(Control(key, comparisons, np.min(each, axis=0)))  # type: ignore[arg-type]

@@ -74,7 +74,7 @@ class Scored:
     def cells(self, control: Control, count: int) -> list[Array]:
         """Each group's rows that the control's rate counts."""
         inside = control.comparisons[0].counted(torch.from_numpy(self.labels)).numpy()
-        return [own[inside[own]] for own in self.by_group(count)]
+        return [group[inside[group]] for group in self.by_group(count)]
 
     def plain_threshold(self, alpha: float) -> float:
         known = self.labels >= 0

@@ -101,8 +101,8 @@ class RankPlanner:
             inner, levels = list(chosen), list(chosen.values())
         planned, unspent = [], 0.0
         # A band that does not fit hands its level on, so small cells get fewer bands, not none.
-        for low, own in zip(inner, levels, strict=True):
-            unspent += own
+        for low, band_level in zip(inner, levels, strict=True):
+            unspent += band_level
             if (ranks := self._inner(low, unspent)) is not None:
                 planned.append(Ranks(ranks, "inner", ledger.draw(unspent)))
                 unspent = 0.0

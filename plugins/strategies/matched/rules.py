@@ -62,12 +62,12 @@ class RuleList:
         cuts |= {label: self._free(label) for label in free}
         if not all(map(len, cuts.values())):
             return np.empty((0, self.groups, classes, 2))
-        choices = [self._measured(label, own) for label, own in cuts.items()]
+        choices = [self._measured(label, cuts[label]) for label in cuts]
         steps = _merged(choices, self.goal.alpha)
         rules = np.empty((len(steps), self.groups, classes, 2))
-        for own, picks in zip(choices, steps.T, strict=True):
-            columns = slice(None) if own.label is None else slice(own.label, own.label + 1)
-            rules[:, :, columns] = own.cuts[picks][:, :, None]
+        for choice, picks in zip(choices, steps.T, strict=True):
+            columns = slice(None) if choice.label is None else slice(choice.label, choice.label + 1)
+            rules[:, :, columns] = choice.cuts[picks][:, :, None]
         if not self.goal.criterion.sees_sets or None in cuts or self._has_atoms:
             return rules
         # A rate of decisions follows from one threshold only where no set is empty.
@@ -170,10 +170,10 @@ class Choices:
 
 def _merged(choices: Sequence[Choices], alpha: float) -> Array:
     """Each rule's choice for each label: ``(rules, labels)``, thinned out if there are many."""
-    owners = np.repeat(np.arange(len(choices)), [len(own.sizes) - 1 for own in choices])
-    order = np.concatenate([own.prices() for own in choices]).argsort(kind="stable")
-    gains = np.concatenate([np.diff(own.coverages) for own in choices])[order]
-    coverages = sum(own.coverages[0] for own in choices) + np.append(0, gains.cumsum())
+    owners = np.repeat(np.arange(len(choices)), [len(choice.sizes) - 1 for choice in choices])
+    order = np.concatenate([choice.prices() for choice in choices]).argsort(kind="stable")
+    gains = np.concatenate([np.diff(choice.coverages) for choice in choices])[order]
+    coverages = sum(choice.coverages[0] for choice in choices) + np.append(0, gains.cumsum())
     steps = np.arange(len(coverages))
     if len(steps) > _RULES:
         misses = alpha * np.concatenate(

@@ -49,10 +49,10 @@ class Matched(GapStrategy):
         request = Request(score, goal, self.delta, self.bounds, by_group=True)
         controls = find_controls(goal.criterion, score)
         if controls is None or not _ranks_serve(rows, goal):
-            promise = self._certify(TableProposer(request), rows)
+            promise = self._certify(TableProposer(request), rows, goal)
         else:
             proposer = CountedRankProposer if goal.complete else RankProposer
-            promise = self._certify(proposer(request, controls), rows)
+            promise = self._certify(proposer(request, controls), rows, goal)
         if controls and goal.complete and self._ties_filled_sets(rows, score, goal):
             promise = replace(promise, warnings=[TIED])
         return promise

@@ -119,15 +119,11 @@ class Objective:
         value, slopes = float(shares.sum()), np.zeros_like(included)
         share_slopes = np.ones(classes)
         for label in dict.fromkeys(approximation.label for approximation in self.approximations):
-            own = [
-                approximation
-                for approximation in self.approximations
-                if approximation.label == label
-            ]
+            of_label = [a for a in self.approximations if a.label == label]
             entries = (self.labels, np.arange(count)) if label is None else label
             misses = [
-                _expected_misses(o, o.weights @ included[entries], tests_known * self.errors)
-                for o in own
+                _expected_misses(a, a.weights @ included[entries], tests_known * self.errors)
+                for a in of_label
             ]
             # One fill mends every pair of the label, so the worst few set its cost.
             miss = float(np.sqrt(sum(square for square, _ in misses) + 1e-18))
@@ -136,7 +132,7 @@ class Objective:
             price = _PRICE / self.closeness
             value += price * room * miss
             share_slopes[filled] -= tests_known * price * miss
-            for approximation, (_, rate_slopes) in zip(own, misses, strict=True):
+            for approximation, (_, rate_slopes) in zip(of_label, misses, strict=True):
                 slopes[entries] += price * room / (2 * miss) * rate_slopes @ approximation.weights
         slopes += share_slopes[:, None] / count
         return value, slopes

@@ -87,8 +87,8 @@ class Proxy:
         chances, given_label = self.read(rows)
         joint: Array = chances * given_label
         if use_groups:
-            own = np.arange(len(joint))[:, None] == rows.groups.codes.cpu().numpy()
-            joint = (joint + 1e-300) * own[:, None, :]
+            in_group = np.arange(len(joint))[:, None] == rows.groups.codes.cpu().numpy()
+            joint = (joint + 1e-300) * in_group[:, None, :]
             joint /= total(total(joint))
         return joint
 

@@ -47,8 +47,8 @@ def margin_terms(joint: Array, cells: Sequence[Sequence[Cell]], graph: Array | N
     whole = total(by_label)
     terms = np.zeros((classes, 2 + groups * max(map(len, cells)) + (graph is not None), count))
     terms[:, 0], terms[:, 1] = total(joint), 1.0
-    for label, own in enumerate(cells):
-        for index, (inside, listed) in enumerate(own):
+    for label, label_cells in enumerate(cells):
+        for index, (inside, listed) in enumerate(label_cells):
             part = total(by_label[k] for k in listed)
             terms[label, 2 + index * groups :][:groups] = part if inside else whole - part
     if graph is not None:
@@ -73,21 +73,21 @@ class Tilt:
 
     def table(self, rows: Rows, score: Score) -> Tensor:
         """The scores ``(rows, classes)``, on the CPU."""
-        own = score.table(rows).cpu().numpy()
-        scores = np.empty_like(own)
+        plain = score.table(rows).cpu().numpy()
+        scores = np.empty_like(plain)
         step = max(1, _ENTRIES_AT_ONCE // self.weights.size)
         for start in range(0, len(rows), step):
             block = slice(start, start + step)
-            scores[block] = self._scores(rows.take(block), own[block].T, score.needs_graph).T
+            scores[block] = self._scores(rows.take(block), plain[block].T, score.needs_graph).T
         return torch.from_numpy(scores)
 
-    def _scores(self, rows: Rows, own: Array, graph: bool) -> Array:
+    def _scores(self, rows: Rows, plain: Array, graph: bool) -> Array:
         joint = self.proxy.joint(rows, self.use_groups)
-        terms = margin_terms(joint, self.cells, own if graph else None)
+        terms = margin_terms(joint, self.cells, plain if graph else None)
         margins = np.array([combine(w, t) for w, t in zip(self.weights, terms, strict=True)])
         draws = _draws(rows, 0)
         scores: Array = np.log(draws / (1 - draws)) / SHARPNESS - margins
-        scores[own == -np.inf] = -np.inf
+        scores[plain == -np.inf] = -np.inf
         if self.by_lot.any():
             scores = np.where(
                 self.by_lot[:, None], break_ties_at_random(scores, self.anchor, rows), scores

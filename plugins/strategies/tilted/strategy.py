@@ -54,7 +54,7 @@ class Tilted(Certifying):
             promise = super().fit(rows, score, goal)
         else:
             proposer = TiltProposer(self._request(score, goal))
-            promise, tuned = self._certify(proposer, rows), len(proposer.tuning.rows)
+            promise, tuned = self._certify(proposer, rows, goal), len(proposer.tuning.rows)
             self.tilt_ = proposer.tilt.to_state() if proposer.tilt else None
         note = "The plain score was kept."
         details: dict[str, Any] = {"tilted": self.tilt_ is not None, "tuning_rows": tuned}

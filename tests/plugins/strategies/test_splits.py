@@ -216,6 +216,7 @@ def test_with_unlabelled_rows_the_sets_hold_the_conformal_ones(spy, strategy):
     case = Case(FOUR, 1000, PARITY, 0.5, unlabelled=6000)
     predictor = case.calibrate(strategy)
     true_scores = calls[0][0][0].proposer.true_scores
+    assert calls[0][0][0].proposer.request.goal.unlabelled is None
     assert predictor.strategy_.thresholds_.min() == conformal_threshold(true_scores, 0.1)
 
 

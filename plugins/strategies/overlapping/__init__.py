@@ -1,1 +1,0 @@
-"""The strategies ``conditional`` and ``batch_gcp``."""
