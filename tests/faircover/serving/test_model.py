@@ -64,6 +64,20 @@ def test_each_group_of_new_nodes_is_covered(saved, early, grown):
         model.predict(blind(grown))
 
 
+def test_a_strategy_that_needs_the_graph_gets_it_in_a_run_and_once_saved(saved, early, monkeypatch):
+    marginal, graphs = type(faircover.resolve("strategy", "marginal")), []
+    predict = marginal.predict
+    monkeypatch.setattr(marginal, "needs_graph", True)
+    monkeypatch.setattr(marginal, "predict", lambda *a: graphs.append(a[1].graph) or predict(*a))
+    model = saved()
+    in_the_run = len(graphs)
+    model.predict(early)
+    assert 0 < in_the_run < len(graphs)
+    assert all(graphs)
+    with pytest.raises(InputError, match="the strategy marginal needs a graph"):
+        saved(early.edge_subgraph(early.edge_index[0] < 0))
+
+
 @pytest.mark.parametrize(
     "terms",
     [
