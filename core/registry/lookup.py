@@ -14,12 +14,7 @@ import pluggy
 from faircover.core.errors import PluginError
 from faircover.core.registry import hooks
 from faircover.core.registry.hooks import Plugin
-from faircover.core.registry.options import (
-    construct,
-    normalize,
-    parse_spec,
-    specification,
-)
+from faircover.core.registry.options import construct, normalize, parse_spec, specification
 
 OWN_PACKAGE = "faircover"
 DISABLE_VARIABLE = "FAIRCOVER_DISABLE_PLUGINS"

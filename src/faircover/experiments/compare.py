@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from faircover.auditing.cautions import HOLLOW
+from faircover.auditing.terms import Metrics
 from faircover.core.data.columns import as_text
 from faircover.core.data.groups import Groups
 from faircover.core.data.rows import Rows
@@ -31,13 +32,13 @@ from faircover.core.warnings import (
 from faircover.core.wording import counted, round_up
 from faircover.experiments import gaps
 from faircover.experiments.evaluation import SET_SHARES, Evaluation
-from faircover.experiments.method import GroupValues, Method, Metrics, ReferenceGroup, Resampling
+from faircover.experiments.method import Method, Resampling
 from faircover.experiments.reports import CompareReport
 from faircover.experiments.resampling import one_of_each_code
 from faircover.inputs.assemble import labelled_rows, read_columns
 from faircover.inputs.classes import class_names
+from faircover.inputs.group_options import GroupValues, Reference
 from faircover.inputs.intake import Intake
-from faircover.predictor.decisions import default_score
 
 DEFAULT_CLOSENESS = (0.05, 0.1, 0.2)
 _BY_GROUP = ("coverage", "mean_size", *SET_SHARES)
@@ -71,7 +72,7 @@ def compare(
     rows: int | Sequence[int] | None = None,
     unlabelled_rows: int = 0,
     separately: bool = False,
-    reference_group: ReferenceGroup = None,
+    reference_group: Reference | None = None,
 ) -> CompareReport:
     """Calibrate each strategy on part of the rows and measure it on the rest, ``splits`` times.
 
@@ -118,7 +119,7 @@ def compare_rows(
     progress: Progress,
 ) -> CompareReport:
     """``compare`` on rows that are checked already."""
-    method = replace(method, score=method.score or default_score(len(rows.classes), True))
+    method = method.for_classes(len(rows.classes), enforced=True)
     values = sorted({check_closeness(c, math.inf) for c in np.atleast_1d(closeness).tolist()})
     require(resolve_metrics(method.metric), "compare needs a metric whose gap it can measure")
     auditor = replace(method, closeness=max(values, default=None)).auditor(rows.classes)

@@ -1,15 +1,12 @@
 """What an experiment asks for: a way to make sets, and a way to divide the rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
-
-from numpy.typing import ArrayLike
 
 from faircover.auditing.auditor import Auditor
 from faircover.core.data.groups import Groups
 from faircover.core.errors import require
-from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.rates.comparison import resolve_metrics
@@ -21,9 +18,6 @@ from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.decisions import default_score
 
 BASELINE = "marginal"
-Metrics = str | FairnessMetric | Sequence[str | FairnessMetric]
-GroupValues = ArrayLike | Mapping[str, ArrayLike] | Groups
-ReferenceGroup = str | Sequence[str] | Mapping[str, str] | None
 
 
 @dataclass(frozen=True)
@@ -88,11 +82,11 @@ class Method:
         """The sets of groups within which gaps are taken."""
         return self.pairing.partitions(groups.grouping)
 
-    def for_classes(self, classes: int) -> Self:
+    def for_classes(self, classes: int, enforced: bool) -> Self:
         """With the default score named, so that methods which are compared all use the same."""
         if self.score is not None:
             return self
-        return replace(self, score=default_score(classes, self.predictor().strategy.uses_criterion))
+        return replace(self, score=default_score(classes, enforced))
 
     def baseline(self) -> Self:
         """The same request under one pooled threshold."""

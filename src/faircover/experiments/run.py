@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
+from faircover.auditing.terms import Metrics
 from faircover.core.errors import require
 from faircover.core.interfaces.backend import Backend, Progress, Split, TrainingSettings
 from faircover.core.interfaces.dataset import Dataset, NodeData
@@ -26,10 +27,7 @@ from faircover.experiments.experiment import (
 from faircover.experiments.inputs import as_backend, describe_data, load_data, model_name
 from faircover.experiments.method import (
     BASELINE,
-    GroupValues,
     Method,
-    Metrics,
-    ReferenceGroup,
     Resampling,
 )
 from faircover.experiments.reports import RunReport
@@ -37,6 +35,7 @@ from faircover.experiments.splits import choose_split
 from faircover.files.held_out import write_held_out
 from faircover.files.outputs import REPORT, OutFolder
 from faircover.files.pyg import group_attribute
+from faircover.inputs.group_options import GroupValues, Reference
 from faircover.plugins.backends.ranks import is_main_process
 from faircover.predictor.calibration import graph_reader
 from faircover.serving.saving import check_before_saving, save_model
@@ -66,7 +65,7 @@ def run(
     save: str | os.PathLike[str] | None = None,
     complete: bool = False,
     separately: bool = False,
-    reference_group: ReferenceGroup = None,
+    reference_group: Reference | None = None,
 ) -> RunReport:
     """Train ``model``, then calibrate and test on ``splits`` random divisions of the held-out pool.
 
@@ -106,7 +105,7 @@ def run(
     name = model_name(backend)
     with collecting() as issued:
         nodes = load_data(data, groups)
-        method = method.for_classes(len(nodes.classes))
+        method = method.for_classes(len(nodes.classes), method.predictor().strategy.uses_criterion)
         chosen = choose_split(nodes, split, settings.seed)
         check_before_training(nodes, chosen.split, method, resampling)
         predictor = method.predictor()

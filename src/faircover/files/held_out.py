@@ -1,7 +1,6 @@
 """Tables of held-out probabilities with their true labels: what a predictor is calibrated on."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -70,15 +69,9 @@ class HeldOut:
     features: Mapping[str, NDArray[Any]] | None
     source: _Source = field(repr=False)
 
-    @contextmanager
-    def restating_errors(self) -> Iterator[None]:
-        """Turn a ``RowError`` about these rows into one that names the file and the line."""
-        with self.source.rows.restating_errors(self.source.columns, self.source.remedy):
-            yield
-
     def to_rows(self, logits: bool = False, seed: int = 0) -> Rows:
         """The rows, checked for calibration."""
-        with self.restating_errors():
+        with self.source.rows.restating_errors(self.source.columns, self.source.remedy):
             return labelled_rows(
                 self.probabilities,
                 np.array(self.classes, object)[self.labels],

@@ -124,7 +124,7 @@ class OutFolder:
         with atomic_path(target, private=private) as scratch:
             yield scratch
             # Both are listed, so that the record is right wherever a kill comes.
-            sums = [_checksum(path) for path in (scratch, target) if path.exists()]
+            sums = [file_checksum(path) for path in (scratch, target) if path.exists()]
             self._keep(self._record() | {name: sums})
 
     def remove_others(self, pattern: str, wanted: Iterable[str]) -> None:
@@ -148,10 +148,12 @@ class OutFolder:
 
 def _is_replaceable(path: Path, name: str, record: dict[str, list[str]]) -> bool:
     # An empty file loses nothing, and is what a shell leaves before it starts `--json > file`.
-    return path.is_file() and (not path.stat().st_size or _checksum(path) in record.get(name, []))
+    return path.is_file() and (
+        not path.stat().st_size or file_checksum(path) in record.get(name, [])
+    )
 
 
-def _checksum(path: Path) -> str:
+def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

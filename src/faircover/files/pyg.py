@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from faircover.core.data.columns import first_row
@@ -15,6 +14,7 @@ from faircover.core.interfaces.dataset import UNLABELLED, GivenSplit, NodeData
 from faircover.core.wording import listed
 from faircover.files.columns.edges import Edges
 from faircover.files.columns.node_features import gives_away
+from faircover.inputs.group_options import GroupValues
 
 _MASKS = (("train_mask",), ("val_mask", "valid_mask", "validation_mask"), ("test_mask",))
 _READ = {"x", "y", "edge_index", "edge_weight", *(name for names in _MASKS for name in names)}
@@ -22,7 +22,7 @@ _READ = {"x", "y", "edge_index", "edge_weight", *(name for names in _MASKS for n
 
 def from_pyg(
     data: Any,
-    groups: str | ArrayLike | Mapping[str, ArrayLike] | Groups,
+    groups: str | GroupValues,
     *,
     classes: Sequence[str] | None = None,
     name: str = "graph",

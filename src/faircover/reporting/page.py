@@ -21,7 +21,7 @@ from faircover.core.warnings import warnings_in
 from faircover.core.wording import figure, span
 from faircover.experiments.reports import CompareReport, RunReport
 from faircover.experiments.studies.report import StudyReport
-from faircover.files.outputs import PAGE, check_kind, check_outputs
+from faircover.files.outputs import PAGE, check_kind, check_outputs, file_checksum
 from faircover.monitoring.report import MonitorReport
 from faircover.reporting.blocks import coded, printable
 from faircover.reporting.pages.audit import audit_page, run_page
@@ -138,7 +138,6 @@ def _checksum(path: Path) -> str:
         listing = "".join(f"{_checksum(path / name)}  {name}\n" for name in names)
         return hashlib.sha256(os.fsencode(listing)).hexdigest()
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_checksum(path)
     except OSError as error:
         raise InputError(f"cannot read {path} for its checksum: {error.strerror}") from error

@@ -170,3 +170,10 @@ def test_period_names_a_column_in_every_command(cli):
     refused = cli("audit t.csv --group g --html a.html --period Spring")
     assert (refused.status, "--page-period" in refused.err) == (2, True)
     assert "--page-period is for the page" in cli("audit t.csv --group g --page-period Spring").err
+
+
+def test_compare_takes_a_reference_group(cli):
+    Path("t.csv").write_text("p_a,p_b,y,g\n" + "0.7,0.3,a,f\n0.2,0.8,b,m\n" * 30)
+    line = "compare t.csv --label y --group g --metric demographic_parity --strategy marginal"
+    report = cli(f"{line} --splits 1 --separately --reference-group g=f --json").json
+    assert (report["separately"], report["reference_group"]) == (True, {"g": "f"})

@@ -23,7 +23,6 @@ from faircover.experiments.method import Method, Resampling
 from faircover.experiments.splits import ChosenSplit, choose_split
 from faircover.experiments.studies.plan import DataEntry, ModelEntry, Protocol, StudyPlan, as_list
 from faircover.experiments.top_label import FIGURES
-from faircover.predictor.decisions import default_score
 from faircover.serving.saving import own_module
 
 _KINDS = {"scores": "score", "strategies": "strategy", "metrics": "metric", "models": "backend"}
@@ -198,11 +197,8 @@ class Trial:
     enforced: bool
 
     def on(self, entry: DataEntry, data: NodeData) -> "Trial":
-        score = self.method.score
-        score = default_score(len(data.classes), self.enforced) if score is None else score
         method = replace(
-            self.method,
-            score=score,
+            self.method.for_classes(len(data.classes), self.enforced),
             positive_labels=entry.positive_labels,
             separately=entry.separately,
             reference_group=entry.reference_group if self.method.metric else None,

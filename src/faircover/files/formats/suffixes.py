@@ -66,9 +66,9 @@ def _reader(
     if suffix in _FEATHER:
         return ColumnarReader(path, "Feather")
     if suffix in _WORKBOOK:
-        return WorkbookReader(path, options, marks_header, edge_list=edge_list)
+        return WorkbookReader(path, options, marks_header, edge_list)
     for name, suffixes in _NOT_READ.items():
         require(suffix not in suffixes, f"cannot read {path}, which is {name}. {_REMEDY}")
     if suffix in _JSON_LINES:
         return JsonLinesReader(path, options)
-    return TextReader(path, options, marks_header, edge_list=edge_list)
+    return TextReader(path, options, marks_header, edge_list)

@@ -37,12 +37,7 @@ class TextReader(CellReader):
     advice = ". If the header was misread, give --separator or --skip-rows"
 
     def __init__(
-        self,
-        path: Path,
-        options: ReadOptions,
-        marks_header: MarksHeader = bool,
-        *,
-        edge_list: bool = False,
+        self, path: Path, options: ReadOptions, marks_header: MarksHeader, edge_list: bool
     ) -> None:
         self.path, self.decimal, self._encoding = path, options.decimal, options.encoding
         self._skipped = options.skip_rows or 0
@@ -90,11 +85,9 @@ class TextReader(CellReader):
 
         Only its quotes tell that from a last column without a name.
         """
-        rows = []
+        rows, reader = [], csv.reader(head, delimiter=self._delimiter)
         with suppress(csv.Error):  # reading the row will say what is wrong with it
-            rows = [r for r in csv.reader(head, delimiter=self._delimiter) if "".join(r).strip()][
-                1:
-            ]
+            rows = [row for row in reader if "".join(row).strip()][1:]
         if len(head) > HEADER_WITHIN // 2:
             rows = rows[:-1]  # it may go on below these lines
         names = {row[0].strip() for row in rows} - {""}

@@ -38,12 +38,7 @@ class WorkbookReader(CellReader):
     advice = ". If the header was misread, give --skip-rows or --sheet"
 
     def __init__(
-        self,
-        path: Path,
-        options: ReadOptions,
-        marks_header: MarksHeader = bool,
-        *,
-        edge_list: bool = False,
+        self, path: Path, options: ReadOptions, marks_header: MarksHeader, edge_list: bool
     ) -> None:
         self.path, self.decimal = path, options.decimal
         skipped = options.skip_rows or 0
