@@ -17,7 +17,7 @@ from torch import Tensor
 
 from faircover.plugin_api import UNLABELLED, Dataset, Groups, NodeData, require
 from faircover.plugins.datasets.shared.edges import undirected
-from faircover.plugins.datasets.shared.features import sensitive_note
+from faircover.plugins.datasets.shared.notes import sensitive_note
 from faircover.plugins.datasets.shared.sources import Source
 
 _PARTS = ("allx", "tx", "ally", "ty", "graph", "test.index")

@@ -164,15 +164,3 @@ class TableEncoding:
     bands: dict[str, list[float]] | None = None
     rows: int = 0
     table: Any = field(default=None, compare=False, repr=False)
-
-
-def sensitive_note(columns: Sequence[str], kept: bool) -> str:
-    """Whether the model sees the sensitive columns.
-
-    >>> sensitive_note(["age"], kept=False)
-    'The sensitive column age is not a feature.'
-    """
-    listed = ", ".join(columns)
-    if len(columns) == 1:
-        return f"The sensitive column {listed} is {'kept as' if kept else 'not'} a feature."
-    return f"The sensitive columns {listed} are {'kept as' if kept else 'not'} features."

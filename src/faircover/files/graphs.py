@@ -37,8 +37,8 @@ from faircover.plugins.datasets.shared.features import (
     TableEncoding,
     encode,
     fit_encoding,
-    sensitive_note,
 )
+from faircover.plugins.datasets.shared.notes import sensitive_note
 
 MAX_CLASSES = 1000
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
