@@ -213,7 +213,7 @@ def _stands(judged: Judgement, skipped: Tally) -> bool:
     check, limit = judged.check, judged.check.limit
     if not isinstance(check.comparisons[0].contrast, Difference | MeanDifference):
         return False  # rows outside the cell move such a rate too, so its range is not known
-    extra = dict(zip(map(id, check.comparisons), check.counts(skipped), strict=True))
+    extra = dict(zip(map(id, check.comparisons), check.counts(skipped, [""]), strict=True))
     fails, excesses = judged.entry["verdict"] == FAIL, list[float]()
     for item in judged.counted:
         level = judged.failing if fails else judged.passing

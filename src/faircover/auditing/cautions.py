@@ -155,9 +155,9 @@ def about_pass(tally: Tally, check: Check, counted: Sequence[Counted]) -> Iterat
 
 def has_selective_labels(tally: Tally, check: Check) -> bool:
     """Whether the labelled rows clearly cannot stand for all that the check counts."""
-    return check.needs_labels and (
-        labels_follow_decisions(tally) or (check.pools_groups and labels_follow_groups(tally))
-    )
+    if not check.needs_labels or tally.label_rows.sum() == tally.set_kinds[:, 0].sum():
+        return False
+    return labels_follow_decisions(tally) or (check.pools_groups and labels_follow_groups(tally))
 
 
 def labels_by_decision(tally: Tally) -> tuple[Array, Array]:

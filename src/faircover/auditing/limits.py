@@ -129,18 +129,20 @@ class Check:
             return {}
         return {"relation": self.limit.relation, "each_group": self.limit.each_group}
 
-    def counts(self, tally: Tally) -> list[Counts]:
-        """Those of each comparison, by crossed group."""
+    def counts(self, tally: Tally, names: Sequence[str]) -> list[Counts]:
+        """Those of each comparison, by the crossed groups of these ``names``."""
         if self.column is None:
-            return [_ALWAYS_TALLIED[str(self.limit.rate)][1](tally)]
-        return tally.counts(self.comparisons, self.column)
+            counts = [_ALWAYS_TALLIED[str(self.limit.rate)][1](tally)]
+        else:
+            counts = tally.counts(self.comparisons, self.column)
+        if self.group is None:
+            return counts
+        inside = np.array([fold(name) == fold(self.group) for name in names])
+        return [each.map(lambda part: part * inside) for each in counts]
 
     def counted(self, tally: Tally, grouping: Grouping) -> list[Counted]:
-        counts = self.counts(tally)
-        if self.group is not None:
-            inside = np.array([fold(name) == fold(self.group) for name in grouping.names])
-            counts = [each.map(lambda part: part * inside) for each in counts]
-        everyone = [Partition(("all rows",), np.zeros(len(tally.set_kinds), int))]
+        counts = self.counts(tally, grouping.names)
+        everyone = [Partition(("all rows",), np.zeros(len(counts[0].rows), int))]
         partitions = self.pairing.partitions(grouping) if self.by_group else everyone
         pairs = zip(self.comparisons, counts, strict=True)
         return [Counted(c, partition, each) for c, each in pairs for partition in partitions]

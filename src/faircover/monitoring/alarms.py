@@ -72,13 +72,14 @@ def window_lengths(periods: int) -> list[int]:
 def sees_change(check: Check, before: Period | None, now: Period, groups: KnownGroups) -> bool:
     """Whether a period's new counts call for a look. Each look spends some of the level."""
 
-    def read(tally: Tally) -> Array:
-        counts = [item.counts for item in check.counted(tally, groups.grouping)]
-        return np.array([(c.hits, c.rows, c.group_hits, c.group_rows) for c in counts])
-
     if check.needs_labels and not now.labelled:
         return False
-    new = groups.total([now.tally])
+    new, names = groups.total([now.tally]), groups.grouping.names
+
+    def read(tally: Tally) -> Array:
+        counts = check.counts(tally, names)
+        return np.array([(c.hits, c.rows, c.group_hits, c.group_rows) for c in counts])
+
     counts = read(new)
     if before is None or not counts.any():
         return bool(counts.any())
