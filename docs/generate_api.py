@@ -62,8 +62,9 @@ def members(cls: type) -> Iterator[str]:
             bound = getattr(cls, name)
             call = signature(bound) if is_routine else ""
             lays_out = is_routine and re.search("Table|Block", str(inspect.signature(bound)))
-            if (text := " ".join(markdown(bound).split())) and not lays_out:
-                yield f"- `{name}{call}`: {text}"
+            items = [" ".join(item.split()) for item in markdown(bound).split("\n- ")]
+            if items[0] and not lays_out:
+                yield f"- `{name}{call}`: " + "\n  - ".join(items)
     source = inspect.getsource(cls)
     for name, default, text in re.findall(r'^    (\w+): .* = (.*)\n    """(.*)"""', source, re.M):
         yield f"- `{name} = {default}`: {text.replace('``', '`')}"
