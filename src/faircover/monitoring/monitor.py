@@ -275,6 +275,7 @@ class Monitor:
         """Write the state as JSON, atomically. It is refused if another run's counts would go."""
         state = {
             "identity": self._identity(),
+            "order": [check.name for check in self._checks],
             "period_format": self.calendar.format,
             "period_unit": self.calendar.unit,
             "group_columns": self.groups.columns,
@@ -296,6 +297,11 @@ class Monitor:
         state, checksum = read_state(path)
         kept = {key: terms.get(key) or state[key] for key in ("period_format", "period_unit")}
         monitor = cls(predictor, **terms | kept)
+        # The counts have a column for each comparison, in the order of the metrics at the time.
+        given = monitor.auditor.metrics
+        order = [name for name in state["order"] if name in given]
+        if order != list(given) and len(order) == len(given):
+            monitor = cls(predictor, **terms | kept | {"metrics": {n: given[n] for n in order}})
         identity, calendar = json.loads(json.dumps(monitor._identity())), monitor.calendar
         other = [
             key.replace("_", " ") for key in identity if identity[key] != state["identity"][key]

@@ -95,7 +95,8 @@ def _from_version_1(document: Document) -> Document:
         )
     # What these two warned of cannot happen to later periods.
     notes = [w for w in warnings_in(state) if code_of(w) not in ("repeated_rows", "unknown_ids")]
-    new = {"periods": periods, "period_format": None, "period_unit": None}
+    order = list(state["identity"]["limits"])
+    new = {"periods": periods, "order": order, "period_format": None, "period_unit": None}
     return document | {"state": state | new | warning_fields(notes)}
 
 

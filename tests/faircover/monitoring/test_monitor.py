@@ -213,6 +213,18 @@ def test_a_log_read_in_parts_or_in_any_order_gives_one_result(predictor, tmp_pat
     assert len(plots.trends(whole.report()).axes) == 3
 
 
+def test_a_state_keeps_its_counts_when_the_metrics_come_in_another_order(predictor, tmp_path):
+    metrics, path = ["demographic_parity", "equal_opportunity"], tmp_path / "state.json"
+    whole, first = (Monitor(predictor, metrics=metrics, closeness=0.1) for _ in range(2))
+    for monitor in (whole, first):
+        monitor.update(*period(0))
+    first.save(path)
+    loaded = Monitor.load(path, predictor, metrics=metrics[::-1], closeness=0.1)
+    for monitor in (whole, loaded):
+        monitor.update(*period(1))
+    assert loaded.report().to_dict() == whole.report().to_dict()
+
+
 def test_a_state_refuses_other_terms_damage_and_later_versions(predictor, tmp_path):
     monitor, path = Monitor(predictor), tmp_path / "state.json"
     monitor.update(*period(0))
