@@ -23,9 +23,9 @@ from faircover.core.errors import InputError, RowError, require
 from faircover.core.interfaces.metric import FairnessMetric
 from faircover.core.rates.comparison import Comparison, list_comparisons, positive_positions
 from faircover.core.rates.contrast import Counts, Difference
-from faircover.core.rates.tally import Tally
 from faircover.core.registry import registry
 from faircover.inputs.arrays import as_sets
+from faircover.tally import Tally
 
 
 class TalliedMetric(Metric):

@@ -11,8 +11,8 @@ from faircover import ConformalPredictor, Groups, InputError, PluginError, Rows,
 from faircover.core.data.task import Task
 from faircover.core.errors import require
 from faircover.core.interfaces.promise import Claim, Promise
-from faircover.core.rates.tally import Tally
 from faircover.core.registry import registry
+from faircover.tally import Tally
 
 
 @dataclass(frozen=True)

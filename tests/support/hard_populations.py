@@ -14,7 +14,7 @@ from simulated import keeps, trials_for
 
 from faircover import ConformalPredictor, Criterion, Groups, Rows
 from faircover.core.data.noise import text_keys
-from faircover.core.rates.tally import Tally
+from faircover.tally import Tally
 
 METRICS = (
     "demographic_parity",

@@ -14,10 +14,10 @@ from torch import Tensor
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.comparison import Comparison
 from faircover.core.rates.pairing import Partition
-from faircover.core.rates.tally import Tally
 from faircover.core.wording import counted, is_small
 from faircover.plugin_api import Counts, Goal, Rows
 from faircover.plugins.strategies.certification.pipeline import Request
+from faircover.tally import Tally
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from faircover.core.rates.bounds import Array
 from faircover.core.rates.contrast import Counts, Difference, MeanDifference
 from faircover.core.rates.limit import FAIL, INCONCLUSIVE, PASS
 from faircover.core.rates.pairing import Partition
-from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText, code_of, warning_fields
 from faircover.core.wording import counted
+from faircover.tally import Tally
 
 _OF_THE_PREDICTOR = (
     *("strategy", "score", "alpha", "rows", "promise", "groups_at_prediction"),

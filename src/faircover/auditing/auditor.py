@@ -28,7 +28,6 @@ from faircover.core.errors import require
 from faircover.core.rates.comparison import Comparison, positive_positions, resolve_metrics
 from faircover.core.rates.criterion import Closeness, limits_of
 from faircover.core.rates.limit import Limit
-from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText, collecting, first_few, warn
 from faircover.inputs.arrays import as_id_keys, as_matrix, as_sets, check_row_order
 from faircover.inputs.classes import class_names, column_classes, order_columns
@@ -43,6 +42,7 @@ from faircover.inputs.independence import (
     set_keys,
 )
 from faircover.inputs.schema import Fingerprint, Reuse
+from faircover.tally import Tally
 
 
 class Auditor:

@@ -10,9 +10,9 @@ from scipy.special import betaincinv
 from faircover.auditing.limits import Check, Counted
 from faircover.core.rates.bounds import Array, clopper_pearson
 from faircover.core.rates.contrast import ROUNDING, Counts
-from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText
 from faircover.core.wording import listed, percent
+from faircover.tally import Tally
 
 HOLLOW = {
     "full_sets": "full sets, which decide nothing",

@@ -9,8 +9,8 @@ import torch
 from faircover.core.rates.bounds import Array, clopper_pearson
 from faircover.core.rates.contrast import Difference
 from faircover.core.rates.pairing import Partition
-from faircover.core.rates.tally import Tally
 from faircover.core.wording import number
+from faircover.tally import Tally
 
 
 def headline_figures(tally: Tally) -> dict[str, float]:

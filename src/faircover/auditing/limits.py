@@ -17,8 +17,8 @@ from faircover.core.rates.comparison import Comparison, list_comparisons, positi
 from faircover.core.rates.contrast import Contrast, Counts
 from faircover.core.rates.limit import Limit
 from faircover.core.rates.pairing import Pairing, Partition
-from faircover.core.rates.tally import Tally
 from faircover.core.registry import registry
+from faircover.tally import Tally
 
 # Every tally holds the counts of these rates, so a limit on one adds no comparison to it.
 _ALWAYS_TALLIED = {

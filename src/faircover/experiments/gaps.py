@@ -23,9 +23,9 @@ from faircover.core.rates.comparison import (
 )
 from faircover.core.rates.contrast import Contrast, Counts, Difference
 from faircover.core.rates.pairing import Partition
-from faircover.core.rates.tally import Outcomes, Tally
 from faircover.core.registry import registry
 from faircover.core.wording import number
+from faircover.tally import Outcomes, Tally
 
 SHUFFLES = 200
 

@@ -16,10 +16,10 @@ from faircover.core.data.groups import Grouping
 from faircover.core.errors import require
 from faircover.core.rates.bounds import Array
 from faircover.core.rates.limit import Limit
-from faircover.core.rates.tally import Tally
 from faircover.core.wording import listed
 from faircover.monitoring.periods import KnownGroups, Period
 from faircover.predictor.calibration import Calibration
+from faircover.tally import Tally
 
 WITHHELD, ALARM, QUIET = "withheld", "alarm", "quiet"
 LONGEST_WINDOW = 128

@@ -12,7 +12,6 @@ from faircover.core.data.groups import NOT_GIVEN
 from faircover.core.data.noise import probability_keys, text_keys, uniform
 from faircover.core.errors import InputError, require
 from faircover.core.rates.bounds import Array
-from faircover.core.rates.tally import Tally
 from faircover.core.warnings import warn
 from faircover.inputs.independence import Copies, set_keys
 from faircover.monitoring.periods import (
@@ -30,6 +29,7 @@ from faircover.monitoring.periods import (
     order_of,
     waiting,
 )
+from faircover.tally import Tally
 
 MAX_RECALLED = MAX_WAITING = 2_000_000
 _MOST_BYTES = 2**28

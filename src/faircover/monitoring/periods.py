@@ -17,12 +17,12 @@ from faircover.core.data.groups import MAX_GROUPS, Grouping, Groups, group_colum
 from faircover.core.data.noise import probability_keys, uniform
 from faircover.core.errors import require
 from faircover.core.rates.bounds import Array
-from faircover.core.rates.tally import Tally
 from faircover.core.warnings import warn
 from faircover.core.wording import listed
 from faircover.inputs.arrays import as_id_keys, as_numbers
 from faircover.inputs.groups import skipping
 from faircover.inputs.independence import one_row_each
+from faircover.tally import Tally
 
 UNKNOWN = -1
 """A label or a group that a row lacks."""

@@ -9,12 +9,12 @@ from faircover.auditing import cautions
 from faircover.auditing.figures import set_figures
 from faircover.auditing.limits import Check
 from faircover.core.rates.pairing import Partition
-from faircover.core.rates.tally import Tally
 from faircover.core.warnings import WarningText
 from faircover.core.wording import listed, number
 from faircover.monitoring.alarms import WITHHELD, finding
 from faircover.monitoring.periods import KnownGroups, Period
 from faircover.results import Report
+from faircover.tally import Tally
 
 _ROWS_FOR_SIZES, _ROWS_FOR_LABELS = 200, 2000
 FIGURES = (

@@ -12,10 +12,10 @@ from filelock import FileLock
 
 from faircover.core.errors import InputError, require
 from faircover.core.rates.bounds import Array
-from faircover.core.rates.tally import Tally
 from faircover.core.warnings import code_of, warning_fields, warnings_in
 from faircover.monitoring.periods import FIRST, RETURNING, Period, blank_rows, has_ids, waiting
 from faircover.storage.document import Document, Format, read_document, write_document
+from faircover.tally import Tally
 
 FilePath = str | os.PathLike[str]
 

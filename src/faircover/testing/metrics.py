@@ -12,7 +12,7 @@ from faircover.core.data.classes import numbered_classes
 from faircover.core.interfaces.metric import FairnessMetric, SetMetric
 from faircover.core.rates.comparison import Comparison, list_comparisons
 from faircover.core.rates.contrast import Counts
-from faircover.core.rates.tally import Tally
+from faircover.tally import Tally
 from faircover.testing.coverage import check_trials
 from faircover.testing.rules import (
     FALSE_ALARM,

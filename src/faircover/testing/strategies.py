@@ -14,8 +14,8 @@ from faircover.core.interfaces.promise import Claim
 from faircover.core.interfaces.score import Score
 from faircover.core.interfaces.strategy import Strategy
 from faircover.core.rates.contrast import ROUNDING
-from faircover.core.rates.tally import Tally
 from faircover.predictor.conformal import ConformalPredictor
+from faircover.tally import Tally
 from faircover.testing import samples
 from faircover.testing.coverage import ALPHA, check_trials, expect_coverage, simulate
 from faircover.testing.rules import (

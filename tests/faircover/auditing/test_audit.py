@@ -8,7 +8,7 @@ from simulated import draw, fewest, most
 from faircover import Auditor, ConformalPredictor, InputError, audit
 from faircover.auditing.verdict import judge
 from faircover.core.data.groups import Grouping
-from faircover.core.rates.tally import Tally
+from faircover.tally import Tally
 
 P, Y, G = draw(3000)
 SETS = P > 0.1

@@ -18,11 +18,11 @@ from faircover import (
 )
 from faircover.auditing.limits import Check
 from faircover.core.data.noise import text_keys
-from faircover.core.rates.tally import Tally
 from faircover.monitoring import alarms
 from faircover.monitoring.alarms import look_share, window_lengths
 from faircover.monitoring.log import monitor_file
 from faircover.monitoring.periods import Period, blank_rows, one_of_each_id
+from faircover.tally import Tally
 
 
 def period(seed, rows=1000, flipped=0.0, only=None):
