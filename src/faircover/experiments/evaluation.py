@@ -174,9 +174,12 @@ def priced_summary(predictor: ConformalPredictor, rows: Rows) -> CalibrationSumm
         gaps.every_comparison(rows.classes, content["positive_labels"]) if predictor.metrics else []
     )
 
+    pairing = predictor.calibration_.settings.pairing
+    compared = pairing.partitions(rows.groups.grouping) if every else []
+
     def measure(source: ConformalPredictor) -> tuple[float, dict[str, float | None]]:
         sets = source.predict_rows(rows)
-        found = gaps.metric_gaps(RowValues.of(sets, rows, every), every) if every else {}
+        found = gaps.metric_gaps(RowValues.of(sets, rows, every, compared), every) if every else {}
         return float(sets.sum()) / len(rows), found
 
     content["mean_size"], content["gaps"] = measure(predictor)

@@ -35,6 +35,17 @@ def test_the_summary_prices_fairness_and_shows_the_other_metrics(cli):
     assert "equalized_odds" in fair["gaps"]
 
 
+@pytest.mark.parametrize("pairs", ["--separately", "--separately --reference-group age=1"])
+def test_the_summary_gives_the_gap_between_the_groups_that_are_compared(cli, pairs):
+    pl.read_csv("held.csv").with_columns(age=pl.int_range(pl.len()) % 3).write_csv("held.csv")
+    terms = f"--group age {PARITY} {pairs}"
+    summary = cli(f"{CALIBRATE} {terms} --strategy certified --closeness 0.2 --json").json
+    cli("predict p.json held.csv --out sets.csv")
+    report = cli(f"audit sets.csv {COLUMNS} {terms} --json").json
+    gap = report["metrics"]["demographic_parity"]["gap"]
+    assert summary["gaps"]["demographic_parity"] == pytest.approx(gap)
+
+
 def test_the_exit_status_is_the_verdict(cli):
     cli(CALIBRATE)
     cli("predict p.json new.csv --out sets.csv")
