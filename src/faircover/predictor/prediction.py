@@ -92,9 +92,11 @@ def serve(fitted: Calibration, given: Arguments) -> Served:
         given = replace(given, probabilities=row)
         if given.groups is None and schema.grouping:
             given = replace(given, groups={name: [None] for name in schema.grouping.columns})
-    # A graph without one of its nodes is another graph, so there a bad row is an error.
-    on_graph = given.nodes is not None or given.edge_index is not None
-    unread = _not_numbers(given.probabilities) & (not on_graph)
+    if given.nodes is not None or given.edge_index is not None:
+        # A graph without one of its nodes is another graph, so there a bad row is an error.
+        sets = fitted.predict(rows_to_predict(fitted, given)).cpu().numpy()
+        return Served(sets, decisions_of(sets, schema.classes), np.full(len(sets), None, object))
+    unread = _not_numbers(given.probabilities)
     sets = np.ones((len(unread), len(schema.classes)), bool)
     reasons = np.full(len(unread), None, object)
     reasons[unread], good = "a score is not a number", np.flatnonzero(~unread)
@@ -103,7 +105,7 @@ def serve(fitted: Calibration, given: Arguments) -> Served:
             sets[good] = fitted.predict(rows_to_predict(fitted, given.take(good))).cpu().numpy()
             break
         except RowError as error:
-            if error.mask is None or on_graph:
+            if error.mask is None:
                 raise
             reasons[good[error.mask]], good = error.reason, good[~error.mask]
     return Served(sets, decisions_of(sets, schema.classes), reasons)

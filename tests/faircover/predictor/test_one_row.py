@@ -61,3 +61,16 @@ def test_serve_refers_a_lone_row_without_a_group_and_text_for_a_score():
     served = predictor.serve([0.999, "n/a", "0.001"], ["f", "f", "m"])
     assert served.decisions.tolist() == ["1", None, "0"]
     assert served.reasons.tolist() == [None, "a score is not a number", None]
+
+
+@pytest.mark.parametrize("nodes", [[250], np.arange(200, 400), np.arange(400) >= 390])
+def test_serving_gives_a_set_for_each_of_the_nodes_named(nodes):
+    p, y, _ = draw(400)
+    edges = np.random.default_rng(0).integers(400, size=(2, 900))
+    predictor = ConformalPredictor(score="daps")
+    predictor.calibrate(p, y, edge_index=edges, nodes=np.arange(200))
+    graph = {"edge_index": edges, "nodes": nodes}
+    expected, served = predictor.predict(p, **graph), predictor.serve(p, **graph)
+    assert np.array_equal(served.sets, expected)
+    assert len(served.reasons) == len(served.decisions) == len(expected)
+    assert np.array_equal(predictor.predict(p, **graph, on_bad_row="refer"), expected)
