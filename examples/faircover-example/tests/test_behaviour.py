@@ -6,6 +6,7 @@ import torch
 from faircover import (
     ConformalPredictor,
     Rows,
+    Score,
     Split,
     TrainingData,
     TrainingSettings,
@@ -41,3 +42,17 @@ def test_worst_group_covers_the_town_that_a_pooled_threshold_fails():
         return predictor.audit(*rows(test)).groups["south"]["coverage"]
 
     assert coverage_in_the_south("marginal") < 0.85 < coverage_in_the_south("worst_group")
+
+
+def test_tempered_hands_the_groups_to_a_score_that_reads_them():
+    class ByGroup(Score):
+        groups_at_prediction = True
+
+        def __call__(self, rows):
+            return 0.01 * rows.groups.codes[:, None] - rows.probabilities
+
+    generator = torch.Generator().manual_seed(0)
+    p, groups = torch.randn(3000, 3, generator=generator).softmax(dim=1), torch.arange(3000) % 2
+    predictor = ConformalPredictor(0.1, ByGroup(), "tempered", "demographic_parity", 0.2)
+    predictor.calibrate(p, p.multinomial(1, generator=generator), groups)
+    assert 1 < predictor.predict(p, groups).sum(dim=1).double().mean() < 2.8

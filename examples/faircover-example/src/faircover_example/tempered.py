@@ -19,6 +19,10 @@ class TemperedScore(Score):
     score: Score
     power: float
 
+    def __post_init__(self) -> None:
+        # Otherwise the groups would be hidden from the score inside.
+        self.groups_at_prediction = self.score.groups_at_prediction
+
     def __call__(self, rows: Rows) -> Tensor:
         return self.score(replace(rows, probabilities=tempered(rows.probabilities, self.power)))
 
