@@ -256,7 +256,7 @@ def unseen_group(name: str, known: Sequence[str]) -> str:
     listed = ", ".join(known[:10]) + (", ..." if len(known) > 10 else "")
     return (
         f"the group {name!r} was not seen at calibration ({listed}). Calibrate on rows that "
-        "include it, or use a strategy that needs no group at prediction"
+        "include it, or use a strategy and a score that need no group at prediction"
     )
 
 

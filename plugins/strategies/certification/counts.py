@@ -20,12 +20,7 @@ _PIECES = 32
 
 def counted_promise(gap: float, warnings: Sequence[str], details: dict[str, Any]) -> Promise:
     """The promise for a complete population, whose gap was counted."""
-    return Promise(
-        f"The counted gap is at most {math.ceil(gap * 1000 - 1e-6) / 1000:g}.",
-        warnings,
-        details | {"counted_gap": gap},
-        Claim(gap="complete"),
-    )
+    return Promise("", warnings, details | {"counted_gap": gap}, Claim(gap="complete"))
 
 
 def first_within(

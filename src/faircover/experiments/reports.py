@@ -55,6 +55,9 @@ class CompareReport(Report):
 def pairing_notes(content: Mapping[str, Any]) -> list[str]:
     """Which groups a report compares, unless it is every pair of the crossed ones."""
     notes = ["Gaps are taken within each sensitive column alone."] * content["separately"]
-    if against := " and ".join((content["reference_group"] or {}).values()):
-        notes.append(f"A metric's gap is between {against} and each other group.")
+    if references := content["reference_group"]:
+        # Each column alone has its own reference, or none.
+        columns = f" in {' and '.join(references)}" * (content["separately"] and all(references))
+        against = " and ".join(references.values())
+        notes.append(f"A metric's gap{columns} is between {against} and each other group.")
     return notes

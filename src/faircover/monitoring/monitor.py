@@ -35,7 +35,7 @@ from faircover.monitoring.report import (
 )
 from faircover.monitoring.state import period_from_dict, period_to_dict, read_state, write_state
 from faircover.monitoring.times import Calendar
-from faircover.predictor.calibration import warn_if_void
+from faircover.predictor.calibration import graph_reader, warn_if_void
 from faircover.predictor.conformal import ConformalPredictor
 from faircover.predictor.prediction import warn_of_bad_rows
 
@@ -122,6 +122,8 @@ class Monitor:
         if probabilities is None:
             return self.add_labels(labels, ids, period=period)
         require(groups is not None, "a monitor needs each row's group: pass groups=")
+        reader = graph_reader(self.predictor.score, self.predictor.strategy)
+        require(not reader, f"{reader} needs a graph. Log the sets, and monitor that file")
         with self.changing() as raised:
             check_row_order(probabilities=probabilities, labels=labels, groups=groups, ids=ids)
             served = self.predictor.serve(probabilities, groups, ids=ids, features=features)
@@ -301,7 +303,8 @@ class Monitor:
         given = monitor.auditor.metrics
         order = [name for name in state["order"] if name in given]
         if order != list(given) and len(order) == len(given):
-            monitor = cls(predictor, **terms | kept | {"metrics": {n: given[n] for n in order}})
+            kept["metrics"] = {name: given[name] for name in order}
+            monitor = cls(predictor, **terms | kept)
         identity, calendar = json.loads(json.dumps(monitor._identity())), monitor.calendar
         other = [
             key.replace("_", " ") for key in identity if identity[key] != state["identity"][key]

@@ -89,7 +89,7 @@ def test_a_study_file_gives_the_figures_of_a_run(tmp_path):
     )
     for key in ("metrics", "groups", "point", "reference_group"):
         assert report.results[0][key] == alike.to_dict()[key]
-    assert "between n and each other group" in str(report)
+    assert "gap in area is between n and each other group" in " ".join(str(report).split())
 
 
 def test_compare_counts_by_the_groups_that_it_compares():
@@ -97,7 +97,7 @@ def test_compare_counts_by_the_groups_that_it_compares():
     report = compare(P, LABELS, GROUPS, PARITY, 0.2, **terms)
     assert list(report.groups) == list(report.results[0]["groups"]) == NAMES
     assert report.results[0]["mean_size"] < 1.5
-    assert "between n and each other group" in str(report)
+    assert "gap in area is between n and each other group" in " ".join(str(report).split())
 
 
 def test_a_page_of_compare_withholds_what_would_give_a_small_group_back():

@@ -386,3 +386,20 @@ def test_the_gap_of_a_group_that_came_late_dates_from_its_coming(predictor):
         monitor.update(np.where(late, 0.999, score), None, np.where(late, "x", groups))
     assert [(alarm["period"], alarm["since"]) for alarm in monitor.alarms] == [("6", "6")]
     assert "coverage has not been checked" in str(monitor.report())
+
+
+def test_a_graph_predictor_is_monitored_by_the_sets_in_its_log(tmp_path):
+    score, y, g = period(0)
+    edges = np.random.default_rng(0).integers(1000, size=(2, 3000))
+    predictor = ConformalPredictor(score="daps")
+    with pytest.warns(FaircoverWarning, match="not two cut-offs"):
+        predictor.calibrate(score, y, g, edge_index=edges, nodes=np.arange(500))
+    monitor = Monitor(predictor)
+    with pytest.raises(InputError, match="Log the sets"):
+        monitor.update(*period(1))
+    sets = predictor.predict(score, edge_index=edges, nodes=np.arange(500, 1000))
+    log = {"in_0": sets[:, 0], "in_1": sets[:, 1], "y": y[500:], "group": g[500:], "month": 1}
+    pl.DataFrame(log).write_csv(tmp_path / "log.csv")
+    with pytest.warns(FaircoverWarning, match="about the file's sets alone"):
+        monitor_file(monitor, tmp_path / "log.csv", period="month", label="y")
+    assert [each.rows for each in monitor.periods.values()] == [500]
