@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from faircover.core.data.columns import (
@@ -88,7 +88,9 @@ class Groups:
     memberships: Tensor
 
     @classmethod
-    def from_values(cls, groups: Any, *, batch: bool = False) -> "Groups":
+    def from_values(
+        cls, groups: "ArrayLike | Mapping[str, ArrayLike] | Groups", *, batch: bool = False
+    ) -> "Groups":
         """Read one column, or several as a data frame, a mapping or a two-dimensional array.
 
         Spellings that differ only by letter case or spaces are one group, with a warning.

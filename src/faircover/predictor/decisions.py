@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from faircover.core.data.classes import label_positions
@@ -41,7 +41,9 @@ def decisions_of(sets: NDArray[np.bool_], classes: Sequence[str]) -> NDArray[np.
     return decisions
 
 
-def decision_sets(decisions: Any, classes: Any, refer_value: Any = None) -> NDArray[np.bool_]:
+def decision_sets(
+    decisions: ArrayLike, classes: ArrayLike, refer_value: ArrayLike | None = None
+) -> NDArray[np.bool_]:
     """Decisions that were made elsewhere, as sets to audit. A referral becomes the full set.
 
     ``refer_value`` is the value, or a list of those, that marks a referral. Without it, a missing

@@ -3,12 +3,12 @@
 import json
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from scipy.stats import binom
 
+from faircover.auditing.terms import Metrics
 from faircover.core.data.rows import Rows
 from faircover.core.interfaces.promise import Claim
 from faircover.core.interfaces.score import Score
@@ -44,7 +44,7 @@ def check_strategy(
     strategy: str | Strategy,
     *,
     score: str | Score = "aps",
-    metric: Any = "demographic_parity",
+    metric: Metrics = "demographic_parity",
     closeness: float = 0.2,
     trials: int = 200,
 ) -> None:
