@@ -329,6 +329,7 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         return doubted.with_warnings([WarningText("reused_rows", text)])
 
     def get_metadata_routing(self) -> MetadataRouter:
+        """Tells scikit-learn which arguments this takes, and which go on to the wrapped model."""
         mapping = MethodMapping()
         for method in ("fit", "predict", "predict_proba"):
             mapping.add(caller=method, callee=method)
