@@ -157,6 +157,11 @@ def one_row_each(id_keys: Tensor, order: NDArray[np.int64] | None = None) -> NDA
     """A mask of one row for each id, picked at random since the order may follow the outcome."""
     keys = id_keys.cpu().numpy()
     order = np.random.default_rng(0).permutation(np.arange(len(keys)) if order is None else order)
+    return first_of_each(keys, order)
+
+
+def first_of_each(keys: Keys, order: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """A mask of the row of each key that comes first in ``order``."""
     mask = np.zeros(len(keys), bool)
     mask[order[np.unique(keys[order], return_index=True)[1]]] = True
     return mask

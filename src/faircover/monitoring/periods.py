@@ -21,7 +21,7 @@ from faircover.core.warnings import warn
 from faircover.core.wording import listed
 from faircover.inputs.arrays import as_id_keys, as_numbers
 from faircover.inputs.groups import skipping
-from faircover.inputs.independence import one_row_each
+from faircover.inputs.independence import first_of_each, one_row_each
 from faircover.tally import Tally
 
 UNKNOWN = -1
@@ -162,9 +162,9 @@ def one_of_each_id(rows: Array) -> Array:
         return np.ones(len(rows), bool)
     content = ids ^ rows["key"] ^ rows["group"].astype(np.int64) << 48
     # The labels play no part in which scores count. Of equal rows, one with a label does.
-    picked = among(content, content[_least(ids, _draws(content))])
+    picked = among(content, content[first_of_each(ids, np.argsort(_draws(content)))])
     draws = _draws(content ^ rows["label"].astype(np.int64) << 32)
-    return _least(ids, draws + (rows["label"] == UNKNOWN) + 2 * ~picked)
+    return first_of_each(ids, np.argsort(draws + (rows["label"] == UNKNOWN) + 2 * ~picked))
 
 
 def _draws(keys: Array) -> Array:
@@ -173,12 +173,6 @@ def _draws(keys: Array) -> Array:
     turns = np.empty(len(keys), np.int64)
     turns[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
     return uniform(torch.from_numpy(keys + turns), 0).numpy()
-
-
-def _least(ids: Array, values: Array) -> Array:
-    order, mask = np.argsort(values), np.zeros(len(ids), bool)
-    mask[order[np.unique(ids[order], return_index=True)[1]]] = True
-    return mask
 
 
 @dataclass(frozen=True)
