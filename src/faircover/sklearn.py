@@ -51,7 +51,7 @@ from faircover.inputs.groups import Bands
 from faircover.inputs.independence import Copies
 from faircover.inputs.schema import Fingerprint, Reuse
 from faircover.predictor.conformal import ConformalPredictor
-from faircover.predictor.decisions import warn_unless_monotone
+from faircover.predictor.decisions import decisions_of, warn_unless_monotone
 
 __all__ = ["FairConformalClassifier"]
 
@@ -289,9 +289,7 @@ class FairConformalClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator
         """Each row's class if its set holds just one, and None where it is referred to a person."""
         sets = self.predict_set(X, sensitive_features, ids=ids, on_bad_row=on_bad_row)
         warn_unless_monotone(self.predictor_.calibration_)
-        decisions: NDArray[np.object_] = self.classes_.astype(object)[sets.argmax(axis=1)]
-        decisions[sets.sum(axis=1) != 1] = None
-        return decisions
+        return decisions_of(sets, self.classes_.astype(object).tolist())
 
     def audit(
         self,

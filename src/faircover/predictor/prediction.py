@@ -23,7 +23,7 @@ from faircover.inputs.assemble import Arguments, new_rows
 from faircover.inputs.classes import NamedColumns, column_classes, column_order
 from faircover.inputs.groups import banded, in_known_groups, lacks_group
 from faircover.inputs.schema import Schema
-from faircover.predictor.calibration import Calibration, group_reader
+from faircover.predictor.calibration import Calibration, graph_reader, group_reader
 from faircover.predictor.decisions import decisions_of
 
 _MOST_REMEMBERED = 4096
@@ -187,7 +187,7 @@ class QuickRows:
         schema = self.fitted.schema
         in_order = list(schema.columns.order) == sorted(schema.columns.order)
         special = schema.feature_columns or schema.population or schema.tied_precision
-        needs_graph = self.fitted.score.needs_graph or self.fitted.strategy.needs_graph
+        needs_graph = graph_reader(self.fitted.score, self.fitted.strategy)
         self._applies = in_order and not special and not needs_graph
 
     def read(self, given: Any, groups: Any, ids: Any) -> tuple[Rows, bool] | None:
